@@ -26,6 +26,8 @@ _HOMES = {
     "runtime.device.timing": ("benchmark",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+# Public modules, imported on first use. One that fronts a part of `library/` only re-exports its names.
+_MODULES = ("testing",)
 
 if TYPE_CHECKING:
     from kernelmacro import testing as testing
@@ -59,8 +61,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name == "testing":
-            return _import_module("kernelmacro.testing")
+        if name in _MODULES:
+            return _import_module(f"kernelmacro.{name}")
         home = _import_module(f"kernelmacro.{_HOME_OF.get(name, 'language')}")
         if name == "__all__":
             return [*home.__all__, *_HOME_OF]
@@ -73,7 +75,7 @@ else:
         return value
 
     def __dir__():
-        return sorted([*__getattr__("__all__"), "__version__", "testing"])
+        return sorted([*__getattr__("__all__"), "__version__", *_MODULES])
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -1,0 +1,1 @@
+"""What is written in the kernel language. Each part is loaded only by the programs that use it."""
