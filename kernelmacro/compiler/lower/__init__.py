@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.lower.builtins import collectives, memory, python  # noqa: F401  (each registers its lowerings)
+from kernelmacro.compiler.lower.builtins import atomics, collectives, memory, python  # noqa: F401  (they register)
 from kernelmacro.compiler.lower.calling import prelude
 from kernelmacro.compiler.lower.kernel import KernelLowering
 from kernelmacro.compiler.lower.state.unit import Unit

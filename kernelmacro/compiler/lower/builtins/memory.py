@@ -1,4 +1,4 @@
-"""Shared and local arrays, atomics, and vector accesses."""
+"""Shared and local arrays, and vector accesses."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ import operator
 from kernelmacro import language
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir.host_text import host_can_compute
-from kernelmacro.compiler.ir.intrinsics import TABLE, Effect
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
 from kernelmacro.compiler.lower.data import elements, positions, structs
 from kernelmacro.compiler.lower.data.addresses import address_product, contiguous_strides, in_range, to_address
 from kernelmacro.compiler.lower.data.arithmetic import all_of, as_int, compile_time_int, compute, integer
-from kernelmacro.compiler.lower.data.coercion import coerce
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
 from kernelmacro.compiler.lower.syntax import subscripts
 from kernelmacro.compiler.lower.values.kinds import NONE, Origin, Place, Tuple, Value, Vector, View
@@ -111,26 +109,6 @@ def _array(site: CallSite, array: Value, *, writes: bool) -> tuple[View, ScalarT
         remedy = "keep them in an array of their own"
         raise NotUsable(f"`km.{site.name}` works on numbers, not `{array.element}`", remedy)
     return array, array.element
-
-
-@builtin(*(getattr(language, name) for name, row in TABLE.items() if row.effects & Effect.ATOMIC))
-def _atomic(site: CallSite, target: Value, index: Value, *operands: Value) -> Value:
-    frame, row = site.frame, TABLE[site.name]
-    array, element = _array(site, target, writes=Effect.WRITES in row.effects)
-    kinds = "integers and floats" if "f" in row.kinds else "integers"
-    if element.bits < 32 or element.kind not in row.kinds:
-        remedy = "use an array of one of those"
-        raise NotUsable(f"`km.{site.name}` works on 32- and 64-bit {kinds}, not `{element}`", remedy)
-    if any(origin.space in ("local", "table") for origin in array.origins):
-        remedy = "index it in the ordinary way"
-        raise NotUsable(f"no other thread can write `{array.name}`, so it has no atomics", remedy)
-    place = subscripts.index_array(frame, array, subscripts.key_of(index, site.written(1, "index")))
-    if not isinstance(place, Place):
-        raise NotUsable(f"`{array.name}` has {len(array.shape)} dimensions", "give a tuple with an index for each")
-    values = [as_number(coerce(frame, v, element, f"an element of `{array.name}`", truncates=True)) for v in operands]
-    results = [element] * len(row.results)
-    old = frame.intrinsic(site.name, [elements.address_of(place.pointer, place.offset), *values], results)
-    return old[0] if old else NONE
 
 
 def _lanes_in_memory(site: CallSite, array: View, index: Value, length: int) -> list[Place]:
