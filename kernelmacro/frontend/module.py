@@ -13,8 +13,8 @@ from kernelmacro.frontend.declarations import links
 from kernelmacro.frontend.items import Item, KernelItem, NotUsable, Scope, TopLevelLink
 from kernelmacro.frontend.parse.annotations import read_comments
 from kernelmacro.frontend.parse.outline import Definition
-from kernelmacro.frontend.parse.sources import DiskFiles, read_source, snapshot_of, text_source
-from kernelmacro.frontend.project import Baked, Project, is_comparable, project_of
+from kernelmacro.frontend.parse.sources import read_source, snapshot_of, text_source
+from kernelmacro.frontend.project import Baked, Project, is_comparable, project_of, read_project
 from kernelmacro.frontend.scope import ModuleScope, lock
 from kernelmacro.model.diagnostics import CompileError, Diagnostic, Span
 from kernelmacro.model.imports import Dependency
@@ -97,7 +97,7 @@ def snapshot_repeats(snapshot: Snapshot, outcomes: Iterable[Outcome]) -> bool:
 
 def file_repeats(path: str, name: str, outcomes: Iterable[Outcome]) -> bool:
     """Whether the compile-time code of a `.kpy` file still gives these outcomes."""
-    return _read_project(read_source(path, name), None)[0].journal.repeats(outcomes)
+    return read_project(read_source(path, name), None)[0].journal.repeats(outcomes)
 
 
 def changed_since_build(snapshot: Snapshot, outcomes: Iterable[Outcome]) -> list[Span]:
@@ -107,14 +107,7 @@ def changed_since_build(snapshot: Snapshot, outcomes: Iterable[Outcome]) -> list
 
 
 def _read(source: Source, search_path: Sequence[str] | None) -> Module:
-    return _module(*_read_project(source, search_path))
-
-
-def _read_project(source: Source, search_path: Sequence[str] | None) -> tuple[Project, tuple[Dependency, ...]]:
-    files = DiskFiles(source, search_path)
-    project = Project(source, files)
-    project.seal(snapshot_of(files.sources, project.journal.outcomes()))
-    return project, tuple(files.dependencies)
+    return _module(*read_project(source, search_path))
 
 
 def _module(project: Project, dependencies: tuple[Dependency, ...]) -> Module:

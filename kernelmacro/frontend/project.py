@@ -7,8 +7,10 @@ import enum
 import importlib
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -27,6 +29,7 @@ from kernelmacro.frontend.items import (
     Item,
     KernelItem,
     NotUsable,
+    Scope,
     StructConstant,
     StructItem,
     TopLevelLink,
@@ -34,11 +37,13 @@ from kernelmacro.frontend.items import (
 from kernelmacro.frontend.limits import deep_recursion
 from kernelmacro.frontend.parse.names import free_reads, parameters_of
 from kernelmacro.frontend.parse.outline import Definition
-from kernelmacro.frontend.parse.sources import Files, SnapshotFiles
+from kernelmacro.frontend.parse.sources import DiskFiles, Files, SnapshotFiles, read_source, snapshot_of
 from kernelmacro.frontend.scope import ModuleScope, lock
 from kernelmacro.frontend.values import as_type, enum_class
 from kernelmacro.language import Vector
+from kernelmacro.model import library
 from kernelmacro.model.diagnostics import CompileError, Diagnostic, Span
+from kernelmacro.model.imports import Dependency, Resolver
 from kernelmacro.model.signature import EnumMember, Frozen, StructValue
 from kernelmacro.model.snapshot import ItemRef, Snapshot, Source
 from kernelmacro.model.types import EnumType, ScalarType, StructType
@@ -126,6 +131,8 @@ class Project:
 
     def item(self, reference: ItemRef) -> Item:
         """This project's own item if it has reached that one, so that items compare by identity."""
+        if library.entry_of(reference):
+            return library_function(reference)
         name, _, method = reference.name.partition(".")
         definition = self._reached.get((reference.module, reference.text_digest, name))
         if definition is None or definition.item is None:
@@ -183,6 +190,8 @@ class Project:
             module = _import_known(name)
             return OwnPackage(module, self.find_module) if module and hasattr(module, "__path__") else module
         if top in _KNOWN and name != self.root.source.module:
+            return _import_known(name)
+        if name == "scipy.constants" and self.files.module("scipy.version"):  # so that the caches notice an upgrade
             return _import_known(name)
         if name not in self._scopes:
             try:
@@ -253,6 +262,8 @@ class Project:
 
 def is_comparable(value: Any) -> bool:
     """Whether the host's copy of this value can be compared with it. A device function is compared by its name."""
+    if isinstance(value, FunctionItem) and library.entry_of(value.ref):
+        return False
     return isinstance(value, (*_DATA, FunctionItem, ExternItem)) and not isinstance(value, TopLevelLink | KernelItem)
 
 
@@ -263,6 +274,43 @@ def project_of(snapshot: Snapshot) -> Project:
             Project(snapshot.sources[0], SnapshotFiles(snapshot)).seal(snapshot)
         _projects.move_to_end(snapshot.digest)
         return _projects[snapshot.digest]
+
+
+def read_project(source: Source, search_path: Sequence[str] | None) -> tuple[Project, tuple[Dependency, ...]]:
+    """Reads from the disk, and also gives what each import resolved to."""
+    files = DiskFiles(source, search_path)
+    project = Project(source, files)
+    project.seal(snapshot_of(files.sources, project.journal.outcomes()))
+    return project, tuple(files.dependencies)
+
+
+def library_function(reference: ItemRef) -> FunctionItem:
+    """The device function that stands for another library's. Like a built-in, it is in no user's snapshot."""
+    with lock:
+        return _library_function(reference)
+
+
+@cache
+def _library_function(reference: ItemRef) -> FunctionItem:
+    entry = library.entry_of(reference)
+    assert entry is not None
+    item: FunctionItem = _library_module(entry.module).value(reference.name)
+    return replace(item, ref=reference)
+
+
+@cache
+def _library_module(name: str) -> ModuleScope:
+    location = Resolver(name, "").locate(name)
+    assert location is not None
+    project, _ = read_project(read_source(location.path, name), None)
+    if project.diagnostics:
+        raise CompileError(project.diagnostics)
+    return project.root
+
+
+def is_library_code(scope: Scope) -> bool:
+    """Whether this module was read for another library's function, so that the line which calls it is to blame."""
+    return isinstance(scope, ModuleScope) and scope.project.root.source.module in library.HOMES
 
 
 def _import_known(name: str) -> ModuleType | None:

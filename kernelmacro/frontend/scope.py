@@ -35,10 +35,11 @@ from kernelmacro.frontend.parse.sources import absolute_name, is_host_library, i
 from kernelmacro.frontend.parse.syntax import parse
 from kernelmacro.frontend.suggestions import for_library_member
 from kernelmacro.frontend.values import PASS_IT, readable
+from kernelmacro.model import library
 from kernelmacro.model.diagnostics import LINT_DEFAULTS, CompileError, Span
 from kernelmacro.model.imports import text_digest
 from kernelmacro.model.signature import Frozen
-from kernelmacro.model.snapshot import Source
+from kernelmacro.model.snapshot import ItemRef, Source
 from kernelmacro.model.types import StructType
 
 lock = threading.RLock()  # names are resolved on demand, and late instances are compiled on any thread
@@ -57,8 +58,8 @@ class OfALibrary(NotUsable):
     """A member of an installed library that is neither an item nor a literal constant."""
 
     def __init__(self, written: str, is_value: bool) -> None:
-        library = written.partition(".")[0]
-        reason = f"`{library}` computes it when it is imported" if is_value else f"`{library}` runs only on the host"
+        package = written.partition(".")[0]
+        reason = f"`{package}` computes it when it is imported" if is_value else "it runs only on the host"
         super().__init__(f"a kernel cannot use `{written}`: {reason}", for_library_member(written, is_value))
         self.is_value = is_value
 
@@ -149,7 +150,7 @@ class ModuleScope:
         except (Broken, Circular):
             raise
         except (KeyError, NotUsable) as refusal:
-            if not is_host_library(self.source.path):
+            if not is_host_library(self.source.path) and self.source.module not in library.UNREAD:
                 raise
             is_value = getattr(refusal, "is_value", False)
             raise OfALibrary(f"{self.source.module}.{name}", is_value) from None
@@ -201,6 +202,8 @@ class ModuleScope:
                     yield chain[0]
 
     def _resolve(self, name: str) -> Any:
+        if library.entry_of(reference := ItemRef(self.source.module, name, "")):
+            return self.project.thaw(reference)
         bindings = self.module_names.bindings.get(name, [])
         for star in reversed(self.module_names.stars):
             if star.imported and (not bindings or star.line > bindings[-1].line):

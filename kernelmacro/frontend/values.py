@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.frontend.items import Item, KernelItem, NotUsable, StructConstant, StructItem, TopLevelLink
+from kernelmacro.model import library
 from kernelmacro.model.signature import EnumMember, Frozen, StructValue
 from kernelmacro.model.types import EnumType, ScalarType, Type, enum_type, scalar_type
 
@@ -52,6 +53,8 @@ def freeze(value: Any) -> Frozen:
         return named
     if isinstance(value, Item) and not isinstance(value, KernelItem):
         return value.ref
+    if (reference := library.reference_to(value)) is not None:
+        return reference
     remedy = "use a number, a string, None, an enum member, a type, a device function, or a tuple of these"
     raise NotUsable(f"{describe(value)} cannot be baked into a kernel", remedy)
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.frontend.items import NotUsable
+from kernelmacro.frontend.project import is_library_code
 from kernelmacro.frontend.values import sized
 from kernelmacro.interpreter import collectives
 from kernelmacro.interpreter.hooks import RAISED
@@ -66,6 +67,10 @@ def _kernel_frames(frame: FrameType | None) -> Iterator[FrameType]:
         if isinstance(frame.f_globals, Globals):
             yield frame
         frame = frame.f_back
+
+
+def _is_users(frame: FrameType) -> bool:
+    return isinstance(frame.f_globals, Globals) and not is_library_code(frame.f_globals.scope)
 
 
 def _span(frame: Any, line: int) -> Span:
@@ -126,7 +131,7 @@ class Thread(Task):
         """The fault or the compile error for an exception, with a traceback that ends on the user's line."""
         entry, blamed = error.__traceback__, None
         while entry is not None:
-            blamed = entry if isinstance(entry.tb_frame.f_globals, Globals) else blamed
+            blamed = entry if _is_users(entry.tb_frame) else blamed
             entry = entry.tb_next
         if blamed is None:
             return error

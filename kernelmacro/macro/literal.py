@@ -23,6 +23,8 @@ def literal(value: Any) -> str:
     """The expression for a Frozen, a record of the model, or a tuple or dict of these."""
     if isinstance(value, ScalarType):
         return f"{ABI}.{value!r}"
+    if isinstance(value, ItemRef) and not value.text_digest:  # another library's function
+        return f"{ABI}.{value!r}"
     if isinstance(value, ItemRef):
         return f"{_REFERENCE}({value.module!r}, {value.name!r})"
     if isinstance(value, np.generic):

@@ -37,6 +37,7 @@ from kernelmacro.frontend.limits import deep_recursion
 from kernelmacro.frontend.parse.outline import Definition
 from kernelmacro.frontend.parse.sources import file_of
 from kernelmacro.frontend.values import as_type, describe, enum_class
+from kernelmacro.model import library
 from kernelmacro.model.layout import layout
 from kernelmacro.model.types import ScalarType, StructType, Type, VectorType, enum_type
 
@@ -155,6 +156,8 @@ class _Module:
         try:
             return to_host(scope.member(name), scope, self.__in_function)
         except KeyError:
+            if scope.source.module in library.UNREAD:
+                return to_host(getattr(importlib.import_module(scope.source.module), name), scope)
             raise AttributeError(f"module {scope.source.module!r} has no attribute {name!r}") from None
         except NotUsable:
             if self.__in_function and scope.is_plain:
@@ -208,6 +211,8 @@ def to_host(value: Any, scope: Environment, in_function: bool = True) -> Any:
         return _Package(value, partial(to_host, scope=scope, in_function=in_function))
     if isinstance(value, ComptimeFunction):
         return value.plain
+    if isinstance(value, FunctionItem) and library.entry_of(value.ref):  # the host computes with the real one
+        return to_host(getattr(importlib.import_module(value.ref.module), value.ref.name), scope)
     if isinstance(value, FunctionItem) and not isinstance(value, KernelItem):
         home: Any = value.scope
         if value not in home.host_objects:

@@ -26,6 +26,7 @@ PURE_MODULES = (
     "kernelmacro.language",
     "copy",
     "dataclasses",
+    "scipy.constants",
 )
 _FILE_READERS = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap"}
 # Members of those modules, and methods of their values, that do I/O, mutate, or return uninitialised memory.
@@ -71,6 +72,8 @@ def is_self_contained_import(module: str, member: str | None = None) -> bool:
         return member in _SELF_CONTAINED_BUILTINS
     if top == "kernelmacro":
         return not path or path[0] in ("language", "model", *language.__all__)
+    if top == "scipy":
+        return path[:1] == ["constants"]
     return top in _SELF_CONTAINED_MODULES and _OUTSIDE_READERS.isdisjoint(path)
 
 

@@ -15,6 +15,7 @@ from kernelmacro.frontend.items import NotUsable
 from kernelmacro.frontend.limits import MAX_SOURCE_BYTES
 from kernelmacro.model.diagnostics import CompileError, Span
 from kernelmacro.model.imports import Dependency, Resolver, digest_of, is_package_file
+from kernelmacro.model.library import UNREAD
 from kernelmacro.model.snapshot import Outcome, Snapshot, Source
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -132,9 +133,9 @@ class DiskFiles:
         location = self._resolver.locate(name)
         if _is_standard(name, location.path if location else None):
             return None
-        if location is None or not location.path.endswith((".py", ".kpy")):
+        if location is None or not location.path.endswith((".py", ".kpy")) or name in UNREAD:
             self.dependencies.append(Dependency(name, location.path if location else None, ""))
-            if location and os.path.isdir(location.path):
+            if location and (os.path.isdir(location.path) or name in UNREAD):
                 return Source(name, location.path, "", is_package=True)
             in_memory = getattr(sys.modules.get(name), "__dict__", {}).get("__kpy_source__")
             return in_memory._replace(module=name) if isinstance(in_memory, Source) else None
@@ -144,7 +145,7 @@ class DiskFiles:
         location = self._resolver.locate(name)
         if location is None or _is_standard(name, location.path):
             return not hasattr(sys.modules.get(name), "__kpy_source__")
-        return is_host_library(location.path)
+        return is_host_library(location.path) or name in UNREAD
 
     def is_kpy(self, name: str) -> bool:
         location = self._resolver.locate(name)
@@ -190,7 +191,7 @@ class SnapshotFiles:
         return self._sources.get(name)
 
     def is_host_module(self, name: str) -> bool:
-        return name not in self._sources
+        return name not in self._sources or name in UNREAD
 
     def is_kpy(self, name: str) -> bool:
         return name in self._sources and not is_plain_python(self._sources[name])

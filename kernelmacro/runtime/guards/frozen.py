@@ -78,6 +78,10 @@ def freeze(value: Any) -> Frozen:
     is_item = isinstance(value, type) or not hasattr(value, "__km_type__")
     if isinstance(ref := getattr(value, "__km_item__", value), ItemRef) and is_item:
         return ref
+    from kernelmacro.model.library import reference_to
+
+    if (ref := reference_to(value)) is not None:
+        return ref
     remedy = "mark the function with #[device] in a .kpy file" if callable(value) else "pass it at run time"
     raise ArgumentError(
         "expected a compile-time value (a number, str, None, enum member, type, device function or a tuple of these), "

@@ -44,6 +44,7 @@ from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.types import describe, named_type
 from kernelmacro.frontend.items import ExternItem, FunctionItem, NotUsable, StructItem
 from kernelmacro.frontend.limits import MAX_FUNCTIONS, MAX_SPECIALISATIONS
+from kernelmacro.frontend.project import is_library_code
 from kernelmacro.model.diagnostics import CompileError
 from kernelmacro.model.signature import Generic, Signature
 from kernelmacro.model.types import INT, ScalarType, StructType, Type
@@ -197,7 +198,7 @@ def _pass_arguments(given: Env, in_prelude: bool) -> tuple[Env, dict[ir.Var, ir.
 def _call_path(frame: Frame, item: FunctionItem, env: Env, generics: Env) -> CallPath:
     outer = frame.call
     chain, callers = (*outer.chain, frame.span), (*outer.callers, frame.item)
-    if item.scope is frame.unit.builtins_scope:
+    if item.scope is frame.unit.builtins_scope or is_library_code(item.scope):
         return CallPath(outer.lint_levels, chain, callers, outer.notes, pinned=frame.span)
     bindings = describe_bindings({name: env[name] for name in generics})
     note = f"in `{item.name}({describe_arguments(env, generics)})`{bindings}, called at {frame.span}"
@@ -210,7 +211,7 @@ def _specialise(
 ) -> tuple[Specialisation, dict[ir.Var, ir.Expr]]:
     """The function for these arguments, and what to pass for each of its parameters."""
     unit = frame.unit
-    env, passed = _pass_arguments(given | generics, item.scope is unit.builtins_scope)
+    env, passed = _pass_arguments(given | generics, item.scope is unit.builtins_scope or is_library_code(item.scope))
     call = _call_path(frame, item, env, generics)
     positions: dict[ir.Expr, int] = {parameter: position for position, parameter in enumerate(passed)}
     arguments = fingerprint(Tuple(tuple(env.values())), lambda leaf: (positions.get(leaf, leaf), leaf.type))

@@ -14,7 +14,7 @@ import numpy as np
 from kernelmacro import language
 from kernelmacro.compiler import operations
 from kernelmacro.compiler.ir import number_type
-from kernelmacro.compiler.lower.calling import duplicates, operators
+from kernelmacro.compiler.lower.calling import duplicates, library, operators
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, call_builtin, has_lowering
 from kernelmacro.compiler.lower.calling.functions import call_extern, call_function, call_method
 from kernelmacro.compiler.lower.data import bools, elements, structs
@@ -126,7 +126,7 @@ def _call_on(frame: Frame, node: ast.Call, receiver: Value, method: FunctionItem
 
 
 def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value], keywords: Env) -> Value:
-    function: Any = callee.value if isinstance(callee, Static) else None
+    function: Any = library.resolved(callee.value) if isinstance(callee, Static) else None
     if isinstance(function, KernelItem):
         raise unsupported.refusal_to_launch(function)
     if isinstance(function, FunctionItem):
