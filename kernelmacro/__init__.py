@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from kernelmacro import testing as testing
     from kernelmacro.language import *  # noqa: F403
     from kernelmacro.language import bf16 as bf16
+    from kernelmacro.language import f8e4m3 as f8e4m3
+    from kernelmacro.language import f8e5m2 as f8e5m2
     from kernelmacro.loader import load as load
     from kernelmacro.loader import load_source as load_source
     from kernelmacro.model.diagnostics import CompileError as CompileError
@@ -66,7 +68,7 @@ else:
         home = _import_module(f"kernelmacro.{_HOME_OF.get(name, 'language')}")
         if name == "__all__":
             return [*home.__all__, *_HOME_OF]
-        if name not in _HOME_OF and name not in home.__all__ and name != "bf16":
+        if name not in _HOME_OF and name not in (*home.__all__, *home.OPTIONAL_TYPES):
             stems = (_path.join(folder, name) for folder in __path__)  # noqa: F405
             if any(_path.isfile(stem + end) for stem in stems for end in (".kpy", "/__init__.kpy")):
                 return _import_module(f"kernelmacro.{name}")  # a module that is written in the kernel language

@@ -193,7 +193,7 @@ def _differs(expected: _Array, got: _Array, rtol: float | None, atol: float | No
     number = scalar_type(expected.dtype)
     if number is None or number.kind not in "fc":
         return np.asarray(expected != got)
-    epsilon = 2.0**-7 if number.name == "bf16" else float(np.finfo(expected.dtype).eps)
+    epsilon = float(np.spacing(np.ones((), expected.dtype).real))
     expected, got = (array.astype(complex if number.kind == "c" else float) for array in (expected, got))
     with np.errstate(all="ignore"):
         if rtol is None and atol is None:

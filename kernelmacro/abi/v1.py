@@ -23,6 +23,8 @@ from kernelmacro.model.types import (
     C64,
     C128,
     COMPLEX,
+    F8E4M3,
+    F8E5M2,
     F16,
     F32,
     F64,

@@ -29,7 +29,8 @@ class Code(NamedTuple):
 
 
 _TYPE_NAMES = {
-    **{"bool": "bool", "f16": "km::f16", "bf16": "km::bf16", "f32": "float", "f64": "double"},
+    **{"bool": "bool", "f32": "float", "f64": "double"},
+    **{name: f"km::{name}" for name in ("f8e4m3", "f8e5m2", "f16", "bf16")},
     **{"i8": "signed char", "i16": "short", "i32": "int", "i64": "long long"},
     **{"u8": "unsigned char", "u16": "unsigned short", "u32": "unsigned", "u64": "unsigned long long"},
     **{"c64": "km::complex<float>", "c128": "km::complex<double>"},

@@ -12,10 +12,10 @@ from kernelmacro.frontend.items import KernelItem
 from kernelmacro.model.diagnostics import Diagnostic
 from kernelmacro.model.instance import Request
 from kernelmacro.model.signature import Generic
-from kernelmacro.model.types import BF16, C64, C128, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
+from kernelmacro.model.types import SCALARS, Type
 
-_LIKELIEST_FIRST = (F32, I32, C64, F64, I64, U32, U64, C128, F16, U8, I8, U16, I16, BF16)
-_MOST_TRIALS = 64
+_LIKELIEST_FIRST = "f32 i32 c64 f64 i64 u32 u64 c128 f16 u8 i8 u16 i16 bf16 f8e4m3"
+_MOST_TRIALS = 128
 
 
 def check_generic(kernel: KernelItem) -> list[Diagnostic]:
@@ -38,6 +38,5 @@ def check_generic(kernel: KernelItem) -> list[Diagnostic]:
 def _candidates(generic: Generic) -> list[Type]:
     if generic.bound is None:
         return list(generic.choices)
-    return [
-        known for known in _LIKELIEST_FIRST if generic.accepts(known) and (known is not BF16 or find_spec("ml_dtypes"))
-    ]
+    types = (SCALARS[name] for name in _LIKELIEST_FIRST.split())
+    return [known for known in types if generic.accepts(known) and (not known.ml_name or find_spec("ml_dtypes"))]

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.model.diagnostics import did_you_mean
-from kernelmacro.model.types import scalar_type
+from kernelmacro.model.types import ML_TYPES, scalar_type
 
 _IMPORTS = {"km": "kernelmacro as km", "np": "numpy as np"}
 _IMPORTS |= {name: name for name in ("math", "cmath", "copy", "dataclasses", "enum", "numpy", "kernelmacro")}
@@ -25,7 +25,7 @@ _FROM_CUDA = {
     "atomicAdd": "atomic_add",
     "atomicCAS": "atomic_cas",
     "double": "f64",
-    "bfloat16": "bf16",
+    **{name: scalar.name for name, scalar in ML_TYPES.items()},
 }
 FROM_NUMBA = {
     "grid": "km.global_id.x",
@@ -63,7 +63,7 @@ def for_undefined(name: str, known: Iterable[str]) -> str:
         return f"write `km.{_FROM_CUDA[name]}`"
     if name[-1:].isdigit() and (scalar := scalar_type(vars(np).get(name))):
         return f"write `km.{scalar}`"
-    if name in (*language.__all__, "bf16"):  # which a star import leaves out
+    if name in (*language.__all__, *language.OPTIONAL_TYPES):
         return f"add `from kernelmacro import {name}`, or write `km.{name}`"
     if len(name) > 1 and not name.startswith("_") and hasattr(math, name):
         return f"write `math.{name}`"

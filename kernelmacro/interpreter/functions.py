@@ -18,7 +18,7 @@ from kernelmacro.interpreter.numbers import convert, joined, number_type, plain,
 from kernelmacro.interpreter.values import StructObject, View
 from kernelmacro.interpreter.wrapped import held
 from kernelmacro.language.vector import Vector, elementwise
-from kernelmacro.model.types import BOOL, C64, COMPLEX, F32, F64, FLOAT, INT, ScalarType, real_type
+from kernelmacro.model.types import BOOL, C64, COMPLEX, F32, F64, FLOAT, INT, ML_TYPES, ScalarType, real_type
 
 
 def binary(function: Callable[[Any, Any], Any], a: Any, b: Any, exact: bool = False) -> Any:
@@ -93,7 +93,7 @@ def _ceil_div(a: Any, b: Any) -> Any:
 
 def _float_type(operands: Iterable[Any]) -> ScalarType:
     """The type of a `math` function's result: that of its floats, but at least `f32`."""
-    floats = {F32 if of.bits == 16 else of for of in map(require_number, operands) if of.kind == "f"}
+    floats = {F32 if of.is_narrow_float else of for of in map(require_number, operands) if of.kind == "f"}
     return F64 if F64 in floats else F32 if floats == {F32} else FLOAT
 
 
@@ -190,7 +190,7 @@ def _numpy(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
 
 
 def _finfo(dtype: Any) -> Any:
-    if np.dtype(dtype).name != "bfloat16":
+    if np.dtype(dtype).name not in ML_TYPES:
         return np.finfo(dtype)
     import ml_dtypes
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.interpreter.wrapped import Wrapped, held, on_low_bits
-from kernelmacro.model.types import BF16, BOOL, F16, INT, U64, ScalarType, scalar_type
+from kernelmacro.model.types import BOOL, C64, INT, U64, ScalarType, scalar_type
 
 _MOST_BITS = 8192  # of a constant
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -73,7 +73,7 @@ def convert(value: Any, to: ScalarType, explicit: bool = False) -> Any:
     if not to.is_integer:
         if source is INT and wrap(value) == value:
             value = np.int64(value)  # NumPy would round a Python int twice
-        return to.python_type(float(value) if source is BF16 else value)
+        return to.python_type(float(value) if source.ml_name else value)
     lowest, highest = to.limits
     if explicit and to is not INT:
         if source.kind == "f":
@@ -93,9 +93,9 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
     """The common type of two numbers, which is that of their sum."""
     if a is b:
         return a
-    if BF16 in (a, b) and F16 not in (a, b):
-        found = promote(*(F16 if side is BF16 else side for side in (a, b)))
-        return BF16 if found is F16 else found
+    for added, other in ((a, b), (b, a)):
+        if added.ml_name and other.weak:  # releases of ml_dtypes differ on Python's numbers
+            return C64 if other.kind == "c" else added
     if a.weak and not b.weak:
         a, b = b, a  # Python's complex would take an f64 for one of its own floats
     return require_number(a.python_type(0) + b.python_type(0))
@@ -135,7 +135,7 @@ def operate(function: Callable[[Any, Any], Any], a: Any, b: Any, exact: bool = F
         return _on_python_floats(function, a, b)
     if function not in _COMPARISONS:
         _refuse_mixed_signs(left, right)
-    if left.kind == "c" or BF16 in (left, right):
+    if left.kind == "c" or left.ml_name or right.ml_name:
         a, b = joined((a, b))
     return from_numpy(function(a, b))
 

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from kernelmacro.language.position import *
     from kernelmacro.language.vector import *
 
-# `bf16` is left out, so that a star import does not need ml_dtypes.
+# These are left out of `__all__`, so that a star import does not need ml_dtypes.
+OPTIONAL_TYPES = ("bf16", "f8e4m3", "f8e5m2")
+
 __all__ = [
     "WARP_SIZE",
     "Array",
@@ -111,6 +113,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     bf16: type[Any]
+    f8e4m3: type[Any]
+    f8e5m2: type[Any]
 else:
 
     def __getattr__(name: str) -> Any:
@@ -118,10 +122,9 @@ else:
             homes = (import_module(f"{__name__}.{home}") for home in _HOMES)
             globals()[name] = value = next(vars(home)[name] for home in homes if name in vars(home))
             return value
-        if name != "bf16":
+        if name not in OPTIONAL_TYPES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
-            from ml_dtypes import bfloat16
+            return import_module("kernelmacro.model.types").SCALARS[name].python_type
         except ImportError as error:
-            raise ImportError("bf16 needs the ml_dtypes package: pip install ml_dtypes") from error
-        return bfloat16
+            raise ImportError(f"{name} needs the ml_dtypes package: pip install ml_dtypes") from error

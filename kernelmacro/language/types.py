@@ -67,7 +67,7 @@ class Int(Numeric):
 
 
 class Float(Numeric):
-    """The bound of a type variable that takes `f16`, `bf16`, `f32` or `f64`: `[T: Float]`."""
+    """The bound of a type variable that takes any real floating-point type, of 8 to 64 bits: `[T: Float]`."""
 
 
 class Complex(Numeric):

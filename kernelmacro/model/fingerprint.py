@@ -49,7 +49,7 @@ def split(value: Any, *, portable: bool) -> tuple[int, list[np.ndarray[Any, Any]
         if isinstance(leaf, np.ndarray | np.generic | float | complex):
             array = np.asarray(leaf)
             checksum = zlib.crc32(f"{type(leaf).__name__} {array.dtype} {array.shape}".encode(), checksum)
-            if portable and array.dtype.kind in "fc":
+            if portable and issubclass(array.dtype.type, np.inexact):
                 floats.append(array.ravel())
             else:
                 checksum = zlib.crc32(array.tobytes(), checksum)

@@ -10,8 +10,6 @@ import numpy as np
 from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.signature import Bindings, Signature
 from kernelmacro.model.types import (
-    BF16,
-    F16,
     F32,
     I32,
     I64,
@@ -85,7 +83,7 @@ def slots(signature: Signature, bindings: Bindings, *, strided: bool, wide: bool
         elif passed.kind == "c":
             yield from (Slot("value", (*path, part), real_type(passed)) for part in ("real", "imag"))
         else:
-            yield Slot("value", path, F32 if passed in (F16, BF16) else passed)  # the host rounds it first
+            yield Slot("value", path, F32 if passed.is_narrow_float else passed)  # the host rounds it first
 
     found: list[Slot] = []
     for parameter in signature.parameters:

@@ -17,11 +17,12 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
         return a
     if a.weak and b.weak:
         return max(a, b, key=lambda weak: "bifc".index(weak.kind))
-    if {a, b} == {F16, BF16}:
-        return F32
-    if BF16 in (a, b):  # NumPy lacks bf16, so it is promoted as f16 is
-        joined = promote(*(F16 if scalar is BF16 else scalar for scalar in (a, b)))
-        return BF16 if joined is F16 else joined
+    if a.is_narrow_float and b.is_narrow_float:
+        return BF16 if BF16 in (a, b) and F16 not in (a, b) else F32
+    if a.ml_name or b.ml_name:  # NumPy lacks it, so it is promoted as f16 is
+        added, other = (a, b) if a.ml_name else (b, a)
+        joined = promote(F16, other)
+        return added if joined is F16 else joined
     found = scalar_type(np.result_type(*(scalar.python_type(0) for scalar in (a, b))))
     assert found is not None
     return found

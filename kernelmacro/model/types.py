@@ -19,22 +19,23 @@ Formula: TypeAlias = str
 class ScalarType:
     """A number type. Each exists once, so `is` compares them."""
 
-    __slots__ = ("bits", "kind", "name", "weak")
+    __slots__ = ("bits", "kind", "ml_name", "name", "weak")
 
-    def __init__(self, name: str, kind: str, bits: int, weak: bool = False) -> None:
+    def __init__(self, name: str, kind: str, bits: int, weak: bool = False, ml_name: str = "") -> None:
         self.name = name
         self.kind = kind  # as NumPy's dtype.kind: b, i, u, f or c
         self.bits = bits
         self.weak = weak  # Python's own numbers, which adopt a sized operand's type
+        self.ml_name = ml_name  # its name in ml_dtypes, PyTorch and JAX, if NumPy lacks it
         SCALARS[name] = self
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        if self is BF16:
+        if self.ml_name:
             import ml_dtypes
 
-            brain_float: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-            return brain_float
+            added: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.ml_name))
+            return added
         return np.dtype(f"{self.kind}{self.bits // 8}")
 
     @property
@@ -50,6 +51,11 @@ class ScalarType:
     @property
     def is_integer(self) -> bool:
         return self.kind in "iu"
+
+    @property
+    def is_narrow_float(self) -> bool:
+        """Whether it is a float of 8 or 16 bits. `f32` holds every value of those."""
+        return self.kind == "f" and self.bits < 32
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -78,8 +84,11 @@ COMPLEX = ScalarType("complex", "c", 128, weak=True)
 I8, I16, I32, I64 = (ScalarType(f"i{bits}", "i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (ScalarType(f"u{bits}", "u", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (ScalarType(f"f{bits}", "f", bits) for bits in (16, 32, 64))
-BF16 = ScalarType("bf16", "f", 16)
+BF16 = ScalarType("bf16", "f", 16, ml_name="bfloat16")
 C64, C128 = (ScalarType(f"c{bits}", "c", bits) for bits in (64, 128))
+F8E4M3 = ScalarType("f8e4m3", "f", 8, ml_name="float8_e4m3fn")
+F8E5M2 = ScalarType("f8e5m2", "f", 8, ml_name="float8_e5m2")
+ML_TYPES = {scalar.ml_name: scalar for scalar in SCALARS.values() if scalar.ml_name}
 
 
 _ABSTRACT = (
@@ -98,8 +107,8 @@ def scalar_type(named: object) -> ScalarType | None:
         named = np.dtype(named)
     if not isinstance(named, np.dtype):
         return None
-    if named.type.__name__ == "bfloat16":
-        return BF16
+    if named.type.__name__ in ML_TYPES:
+        return ML_TYPES[named.type.__name__]
     return BOOL if named.kind == "b" else SCALARS.get(f"{named.kind}{named.itemsize * 8}")
 
 

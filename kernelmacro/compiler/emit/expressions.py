@@ -9,7 +9,7 @@ from kernelmacro.compiler.cpp import Code, Precedence
 from kernelmacro.compiler.emit.names import Names
 from kernelmacro.compiler.emit.program import Program
 from kernelmacro.model.diagnostics import Span
-from kernelmacro.model.types import BF16, F16, F32, I32, ScalarType, real_type
+from kernelmacro.model.types import F32, I32, ScalarType, real_type
 
 _BUILT_INS = {"thread_idx": "threadIdx", "block_idx": "blockIdx", "block_dim": "blockDim", "grid_dim": "gridDim"}
 
@@ -96,7 +96,7 @@ class Expressions:
             if value.type.kind == "c":
                 plain += (ir.Op(part, (value,), real_type(value.type)) for part in ("real", "imag"))
             else:
-                plain.append(ir.Op("convert", (value,), F32) if value.type in (F16, BF16) else value)
+                plain.append(ir.Op("convert", (value,), F32) if value.type.is_narrow_float else value)
         return self.texts(plain)
 
 

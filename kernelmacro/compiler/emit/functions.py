@@ -279,7 +279,7 @@ class FunctionWriter(Expressions):
 def _has_other_names(of: ir.ValueType) -> bool:
     """Whether hand-written CUDA may spell the type in a way that only native/common/foreign.h converts."""
     element = of.element if isinstance(of, ir.Pointer) else of
-    is_class = isinstance(element, ScalarType) and (element.kind == "c" or element.name in ("f16", "bf16"))
+    is_class = isinstance(element, ScalarType) and (element.kind == "c" or element.is_narrow_float)
     return is_class or (isinstance(of, ir.Pointer) and str(element) in ("i8", "i64", "u64", "int"))
 
 

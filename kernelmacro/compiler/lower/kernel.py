@@ -152,7 +152,7 @@ class KernelLowering:
         if declared.kind == "c":
             parts = [self._variable("value", (*path, part), types.real_type(declared)) for part in ("real", "imag")]
             return operations.convert(frame, compute(frame, complex, *parts), declared, explicit=True)
-        passed = self._variable("value", path, types.F32 if declared in (types.F16, types.BF16) else declared)
+        passed = self._variable("value", path, types.F32 if declared.is_narrow_float else declared)
         return operations.convert(frame, passed, declared, explicit=True)
 
     def _awaits_binding(self, declared: ArrayType) -> bool:

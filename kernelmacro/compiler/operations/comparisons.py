@@ -221,7 +221,9 @@ def _extremes(name: str, beats: Callable[[Any, Any], bool], pick: Callable[..., 
         return b if b == b and (a != a or beats(b, a)) else a
 
     python, numpy = call(f"km::{name}"), call(f"km::{name}imum")
-    forms: Forms = {"b": logic, "iu": python, "f": numpy, "hc": call(f"km::first_{name}imum")}
+    first = call(f"km::first_{name}imum")
+    narrow = either(lambda op: number_type(op).bits == 8, numpy, first)
+    forms: Forms = {"b": logic, "iu": python, "f": numpy, "h": narrow, "c": first}
     integers = define(Operation(f"{name}imum", preferring_nan, forms, exact=pick), getattr(np, f"{name}imum"))
     forms = {"biu": Composed(integers.apply), "fc": call(f"km::f{name}")}
     define(Operation(f"f{name}", preferring_numbers, forms), getattr(np, f"f{name}"))

@@ -76,7 +76,7 @@ def is_exact_as_double(integer: ir.Expr) -> bool:
 
 
 def survives_in(const: ir.Const, to: ScalarType) -> bool:
-    """Whether the constant fits an integer type, or becomes neither zero nor infinite in another."""
+    """Whether the constant fits an integer type, or becomes neither zero, infinite nor NaN in another."""
     if to.kind in "biu":
         return fits(int(const.value), to)
     if const.type is INT and const.value.bit_length() > _DOUBLE_EXPONENTS:
@@ -85,7 +85,7 @@ def survives_in(const: ir.Const, to: ScalarType) -> bool:
     assert isinstance(converted, ir.Const)
     before, after = complex(const.value), complex(converted.value)
     pairs = (before.real, after.real), (before.imag, after.imag)
-    return all((old == 0) == (new == 0) and math.isinf(old) == math.isinf(new) for old, new in pairs)
+    return all(test(old) == test(new) for old, new in pairs for test in (bool, math.isinf, math.isnan))
 
 
 def convert(context: Context, value: ir.Expr, to: ScalarType, *, explicit: bool = False) -> ir.Expr:

@@ -41,6 +41,7 @@ from kernelmacro.compiler.operations.table import (
     OPERATIONS,
     UNCHANGED,
     WIDEST_CONSTANT,
+    Composed,
     Forms,
     Operation,
     WrongType,
@@ -57,7 +58,7 @@ from kernelmacro.compiler.operations.table import (
     truth,
     typed,
 )
-from kernelmacro.model.types import BOOL, COMPLEX, F16, F64, FLOAT, I32, INT, U64, ScalarType, real_type
+from kernelmacro.model.types import BOOL, COMPLEX, F8E4M3, F16, F32, F64, FLOAT, I32, INT, U64, ScalarType, real_type
 
 
 def _classifier(ufunc: np.ufunc, *, of_integers: bool) -> Operation:
@@ -75,8 +76,16 @@ _SIGN_BITS = {"f": call("km::sign_bit"), "h": call("km::half_sign_bit")}
 define(Operation("signbit", np.signbit, _SIGN_BITS, result=predicate), np.signbit)
 _COPYSIGN = Operation("copysign", np.copysign, {"f": libm("copysign"), "h": call("km::half_copysign")})
 define(_COPYSIGN, np.copysign, math_name="copysign")
-_SIGNS = {"if": call("km::sign"), "u": call("km::unsigned_sign"), "c": call("km::complex_sign")}
-define(Operation("sign", np.sign, _SIGNS), np.sign)
+
+
+def _narrow_sign(context: Context, x: ir.Expr) -> ir.Expr:
+    x, scalar = context.reusable(x), number_type(x)
+    sign = cast(_SIGN(cast(x, F32)), scalar)
+    return _COPYSIGN(sign, x) if scalar.ml_name else sign  # unlike NumPy, ml_dtypes keeps the sign of a zero
+
+
+_SIGNS: Forms = {"if": call("km::sign"), "u": call("km::unsigned_sign"), "c": call("km::complex_sign")}
+_SIGN = define(Operation("sign", np.sign, {**_SIGNS, "h": Composed(_narrow_sign)}), np.sign)
 define(Operation("heaviside", np.heaviside, {"f": call("km::heaviside")}), np.heaviside)
 
 
@@ -114,6 +123,9 @@ def _spacing(context: Context, x: ir.Expr, /) -> ir.Expr:
     up = like(math.inf, x)
     if x.type is F16:  # NumPy measures upwards for f16, and away from zero for the others
         return select(_IS_INF.apply(context, x), like(math.nan, x), _gap(x, up))
+    if number_type(x).ml_name:
+        up = like(448, x) if x.type is F8E4M3 else up  # which has no infinity to step towards
+        return select(LESS(ABSOLUTE(x), up), _gap(x, _COPYSIGN(up, x)), like(math.nan, x))
     return _gap(x, select(LESS(x, like(0, x)), NEGATIVE(up), up))
 
 

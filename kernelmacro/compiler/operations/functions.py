@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cmath
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.compiler import ir
+from kernelmacro.compiler.cpp import Code
 from kernelmacro.compiler.ir import number_type
 from kernelmacro.compiler.operations.arithmetic import ABSOLUTE, DIVIDE, MULTIPLY, is_fast
 from kernelmacro.compiler.operations.context import Context
@@ -25,9 +26,9 @@ from kernelmacro.compiler.operations.namesakes import (
     rule_for,
     rule_of,
 )
-from kernelmacro.compiler.operations.spelling import call, either, libm
+from kernelmacro.compiler.operations.spelling import call, libm
 from kernelmacro.compiler.operations.table import Composed, Forms, Operation, cast, like, select, truth, typed
-from kernelmacro.model.types import F16, FLOAT, INT
+from kernelmacro.model.types import FLOAT, INT
 
 
 def _in_double(python: Callable[..., Any] | None, ieee: Callable[..., Any]) -> Callable[..., Any]:
@@ -167,7 +168,11 @@ def _fold_fma(*numbers: Any) -> Any:
     return nearest
 
 
-_FUSED = {"f": libm("fma"), "h": either(lambda op: op.type is F16, call("km::fma_f16"), call("km::fma_bf16"))}
+def _narrow_fma(op: ir.Op, operands: Sequence[Code]) -> Code:
+    return call("km::fma_f8" if number_type(op).bits == 8 else f"km::fma_{op.type}")(op, operands)
+
+
+_FUSED: Forms = {"f": libm("fma"), "h": _narrow_fma}
 RULES["fma"] = rule_of(define(Operation("fma", _fold_fma, _FUSED), math_name="fma", arity=3), as_real, 3)
 _RSQRT = Operation("rsqrt", _in_double(None, lambda x: 1 / np.sqrt(x)), {"f": call("km::rsqrt")})
 RULES["rsqrt"] = rule_of(_RSQRT, as_real, 1)

@@ -16,13 +16,13 @@ from kernelmacro.compiler.operations.context import Context
 from kernelmacro.compiler.operations.conversions import (
     common_type,
     convert,
-    from_dtype,
     promote,
     refuse_u64_with_signed,
     survives_in,
 )
 from kernelmacro.compiler.operations.table import Operation, WrongType, cast, fits, marked, require_64_bits, typed
-from kernelmacro.model.types import BF16, BOOL, COMPLEX, F16, F32, FLOAT, INT, ScalarType
+from kernelmacro.model.promotion import promote_all
+from kernelmacro.model.types import BOOL, COMPLEX, F32, FLOAT, INT, ScalarType, scalar_type
 
 Result: TypeAlias = ir.Expr | tuple[ir.Expr, ...]
 Rule: TypeAlias = Callable[..., Result]  # of the context, then the arguments as the namesake takes them
@@ -118,7 +118,7 @@ def as_real(context: Context, operands: Sequence[ir.Expr]) -> list[ir.Expr]:
 
 def as_math(context: Context, operands: Sequence[ir.Expr]) -> list[ir.Expr]:
     """`math` computes in `f32` at least. Of Python's floats, only a constant that `f32` can hold gives way."""
-    operands = [cast(x, F32) if x.type in (F16, BF16) else x for x in operands]
+    operands = [cast(x, F32) if number_type(x).is_narrow_float else x for x in operands]
     is_single = _inexact_type(operands, FLOAT) is F32
     return (as_double if is_single and any(map(_needs_double, operands)) else as_real)(context, operands)
 
@@ -166,15 +166,14 @@ def as_ufunc(ufunc: np.ufunc) -> TypeRule:
 @cache
 def _loop(ufunc: np.ufunc, types: tuple[ScalarType, ...]) -> list[ScalarType]:
     refuse_u64_with_signed(types)
-    given: list[Any] = [
-        scalar.python_type if scalar.weak and scalar is not BOOL else (F16 if scalar is BF16 else scalar).dtype
-        for scalar in types
-    ]
+    if any(scalar.ml_name for scalar in types):  # releases of ml_dtypes differ on Python's floats
+        types = (promote_all(types),) * len(types)
+    given: list[Any] = [scalar.python_type if scalar.weak and scalar is not BOOL else scalar.dtype for scalar in types]
     try:
         resolved = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin]
     except TypeError:
         raise WrongType from None
-    if any(dtype.kind not in "biufc" for dtype in resolved):
+    loop = [scalar for scalar in map(scalar_type, resolved) if scalar]
+    if len(loop) < len(resolved):
         raise WrongType
-    half = F16 if BF16 not in types else F32 if F16 in types else BF16
-    return [half if scalar is F16 else scalar for scalar in map(from_dtype, resolved)]
+    return loop

@@ -25,8 +25,8 @@ _SUFFIXES = {"i32": "", "u32": "u", "i64": "LL", "u64": "ULL"}
 
 
 def family(scalar: ScalarType) -> str:
-    """The type's kind, except that the 16-bit floats are `h`."""
-    return "h" if scalar.kind == "f" and scalar.bits == 16 else scalar.kind
+    """The type's kind, except that the 8- and 16-bit floats are `h`."""
+    return "h" if scalar.is_narrow_float else scalar.kind
 
 
 def spell_constant(const: ir.Const) -> Code:
@@ -36,7 +36,8 @@ def spell_constant(const: ir.Const) -> Code:
         case "b":
             return Code("true" if const.value else "false")
         case "h":
-            return Code(f"{scalar_name(scalar)}{{{int(const.value.view(np.uint16)):#06x} /* {const.value!s} */}}")
+            bits = int(const.value.view(f"u{scalar.bits // 8}"))
+            return Code(f"{scalar_name(scalar)}{{{bits:#06x} /* {const.value!s} */}}")
         case "f":
             return _float_literal(const.value, scalar)
         case "c":

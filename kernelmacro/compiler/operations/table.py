@@ -51,7 +51,7 @@ class Operation:
     """One operation on operands of one type.
 
     `fold` computes it on NumPy scalars, and `exact` on constants of Python's `int`, however wide. `forms` is keyed by
-    the letters of `spelling.family`; 16-bit floats without a form of their own are computed in `f32`, as in NumPy.
+    the letters of `spelling.family`; narrow floats without a form of their own are computed in `f32`, as in NumPy.
     `refine(context, *operands)` adds the checks, and may give a cheaper or a stricter expression in its place.
     `result` gives the result's type from the operands'. `count` is the type of a last operand that differs from it.
     If `modular`, it needs only the low 64 bits of a wider constant. If it `grows`, it may take an `int` past 64 bits.

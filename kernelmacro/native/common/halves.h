@@ -76,21 +76,26 @@ __device__ inline km::f16 fma_f16(km::f16 a, km::f16 b, km::f16 c) { return {km:
 // helper: fma_bf16
 __device__ inline km::bf16 fma_bf16(km::bf16 a, km::bf16 b, km::bf16 c) { return {km::bfloat_fma(a.bits, b.bits, c.bits)}; }
 
+// helper: sign_mask
+// This and the helpers below serve the 8-bit floats too.
+template <class Half> constexpr unsigned sign_mask = 1u << (8 * sizeof(Half) - 1);
+
 // helper: half_sign_bit
-template <class Half> __device__ inline bool half_sign_bit(Half x) { return x.bits >> 15; }
+template <class Half> __device__ inline bool half_sign_bit(Half x) { return x.bits & km::sign_mask<Half>; }
 
 // helper: half_copysign
 template <class Half> __device__ inline Half half_copysign(Half x, Half sign) {
-    return {(unsigned short)((x.bits & 0x7fff) | (sign.bits & 0x8000))};
+    return {decltype(x.bits)((x.bits & ~km::sign_mask<Half>) | (sign.bits & km::sign_mask<Half>))};
 }
 
 // helper: half_abs
-template <class Half> __device__ inline Half half_abs(Half x) { return {(unsigned short)(x.bits & 0x7fff)}; }
+template <class Half> __device__ inline Half half_abs(Half x) { return km::half_copysign(x, Half{}); }
 
 // helper: next_half
 template <class Half> __device__ inline Half next_half(Half x, Half towards) {
-    if (x == towards || x != x) return x;
+    if (x == towards) return sizeof x == 1 ? towards : x;  // these differ for zeros
+    if (x != x) return x;
     if (towards != towards) return towards;
-    if (x == Half{}) return {(unsigned short)((towards.bits & 0x8000) | 1)};
-    return {(unsigned short)((x < towards) == (x > Half{}) ? x.bits + 1 : x.bits - 1)};
+    if (x == Half{}) return km::half_copysign(Half{1}, towards);
+    return {decltype(x.bits)((x < towards) == (x > Half{}) ? x.bits + 1 : x.bits - 1)};
 }

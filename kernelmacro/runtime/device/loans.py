@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import numpy as np
 
 from kernelmacro.model.records import NamedTuple
+from kernelmacro.model.types import ML_TYPES
 from kernelmacro.runtime.backends.protocol import Device
 from kernelmacro.runtime.errors import ArgumentError
 
@@ -82,11 +83,9 @@ def reach(address: int, shape: tuple[int, ...], device: Device) -> int:
     return reached
 
 
-def bfloat16() -> np.dtype[Any]:
-    """The one element type that NumPy itself lacks."""
+def ml_dtype(name: str) -> np.dtype[Any]:
+    """An element type that NumPy itself lacks."""
     try:
-        import ml_dtypes
+        return ML_TYPES[name].dtype
     except ImportError:
-        raise ArgumentError("a bfloat16 array needs the package ml_dtypes; run `pip install ml_dtypes`") from None
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return dtype
+        raise ArgumentError(f"a {name} array needs the package ml_dtypes; run `pip install ml_dtypes`") from None

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmacro.model.types import BF16, BOOL, COMPLEX, FLOAT, INT, EnumType, ScalarType, scalar_type
+from kernelmacro.model.types import BOOL, COMPLEX, FLOAT, INT, EnumType, ScalarType, scalar_type
 from kernelmacro.runtime.errors import ArgumentError
 
 _PLAIN = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
@@ -77,11 +77,11 @@ def _round(exact: Any, declared: ScalarType) -> Any:
         return exact
     if declared.bits == 32:
         return _F32.unpack(_F32.pack(exact))[0]
-    if declared is not BF16:
+    if not declared.ml_name:
         return struct.unpack("=e", struct.pack("=e", exact))[0]
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         rounded = float(declared.python_type(exact))
-    if math.isinf(rounded) and not math.isinf(exact):
+    if (math.isinf(rounded), math.isnan(rounded)) != (math.isinf(exact), math.isnan(exact)):
         raise OverflowError
     return rounded
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.model.layout import Slot
-from kernelmacro.model.types import BF16, BOOL, F16, EnumType, ScalarType, TypeVariable
+from kernelmacro.model.types import BOOL, EnumType, ScalarType, TypeVariable
 from kernelmacro.runtime.device.loans import Loan
 from kernelmacro.runtime.guards.binding import Scalar
 from kernelmacro.runtime.guards.description import Description
@@ -109,7 +109,7 @@ def _packs_as_given(scalar: Scalar) -> bool:
         return isinstance(given, enum.IntEnum)
     if declared is BOOL:
         return isinstance(given, bool | np.bool_)
-    return declared.kind != "c" and declared not in (F16, BF16) and not isinstance(given, np.bool_)
+    return declared.kind != "c" and not declared.is_narrow_float and not isinstance(given, np.bool_)
 
 
 def _adapter(launch: Launch) -> Adapter | None:

@@ -97,7 +97,8 @@ def edges(scalar):
         info = finfo(scalar.dtype)
         wanted = (-math.inf, -300.7, -2.5, -1, -0.0, 0, info.smallest_subnormal, 0.1, 0.5, 1, 2, 2.675, 3.5, 90)
         with np.errstate(all="ignore"):
-            return [scalar.python_type(float(x)) for x in (*wanted, 2.0**63, info.max, math.inf, math.nan)]
+            found = [scalar.python_type(float(x)) for x in (*wanted, 2.0**63, info.max, math.inf)]
+        return [*(x for x in found if x == x), scalar.python_type(math.nan)]  # f8e4m3 overflows to NaN
     parts = (-math.inf, -2.5, -1, -0.0, 0, 1e-20, 0.5, 1, 89, 1e20, math.inf, math.nan)
     return [scalar.python_type(complex(x, y)) for x in parts for y in parts]
 

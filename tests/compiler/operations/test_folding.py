@@ -28,7 +28,7 @@ from compiler.operations.catalogue import (
 from kernelmacro import bf16, c64, f16, f32, f64, i8, i32, i64, u8, u32, u64
 from kernelmacro.compiler import ir, operations
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.model.types import BF16, BOOL, C64, COMPLEX, F16, F32, F64, FLOAT, INT, U8, U64
+from kernelmacro.model.types import BOOL, C64, COMPLEX, F16, F32, F64, FLOAT, INT, U8, U64
 
 inf, nan = math.inf, math.nan
 
@@ -61,7 +61,7 @@ def has_another_rule(text, types, values, expected):
         return not (is_ufunc or (is_finite and cmath.isfinite(complex(expected[0]))))
     if "**" in text or "np.power" in text:
         return isinstance(expected[0], complex) or (first == -inf and values[-1] == 0.5)
-    if BF16 in types:  # ml_dtypes departs from NumPy here
+    if any(scalar.ml_name for scalar in types):  # ml_dtypes departs from NumPy here
         return (first == 0 and text.startswith("np.")) or text.startswith(("np.nan_to_num", "np.float_power"))
     return text.startswith(("np.fmin", "np.fmax")) and first == 0
 
@@ -91,7 +91,7 @@ def test_values_at_the_edges(text):
 
 @pytest.mark.parametrize("text", [*OPERATORS, "divmod(a, b)", *(text for text in UNARY + BINARY if text[:3] == "np.")])
 def test_types_and_refusals_are_numpys(text):
-    numpys = [scalar for scalar in TYPES if scalar is not BF16]
+    numpys = [scalar for scalar in TYPES if not scalar.ml_name]
     wrong = []
     for types in itertools.product(numpys, repeat=2 if text in BINARY else 1):
         ours, theirs = result_types(text, types), in_python(text, *(scalar.python_type(1) for scalar in types))

@@ -8,16 +8,16 @@ import pytest
 
 from kernelmacro.model.promotion import promote
 from kernelmacro.model.signature import Generic
-from kernelmacro.model.types import BF16, BOOL, FLOAT, SCALARS, TypeVariable, scalar_type
+from kernelmacro.model.types import BOOL, FLOAT, SCALARS, TypeVariable, scalar_type
 from kernelmacro.runtime.guards.inference import Inference
 
 PAIRS = [pair for pair in itertools.product(SCALARS.values(), repeat=2) if pair != (BOOL, BOOL)]
 
 
 def type_of_sum(a, b):
-    if {a, b} == {BF16, FLOAT}:
-        return BF16  # ml_dtypes gives f32, because NumPy lets Python's floats give way only to its own types
     a, b = sorted((a, b), key=lambda scalar: scalar.weak)  # Python's complex takes an f64 for one of its own floats
+    if a.ml_name and b is FLOAT:
+        return a  # older releases of ml_dtypes give f32
     return scalar_type(type(a.python_type(1) + b.python_type(1)))
 
 

@@ -30,9 +30,8 @@ def test_literals_keep_their_bits(backend, load):
     values = {scalar: edges(scalar)[:: 11 if scalar.kind == "c" else 1] for scalar in TYPES if not scalar.weak}
     parameters = ", ".join(f"{t}s: MutArray[{t}, {len(items)}]" for t, items in values.items())
     stores = "".join(f"    {t}s[{n}] = {literal(v, t)}\n" for t, items in values.items() for n, v in enumerate(items))
-    module = load(
-        f"from math import inf, nan\nfrom kernelmacro import bf16\n#[kernel(over=1)]\ndef k({parameters}):\n{stores}"
-    )
+    imports = "from math import inf, nan\nfrom kernelmacro import bf16, f8e4m3, f8e5m2"
+    module = load(f"{imports}\n#[kernel(over=1)]\ndef k({parameters}):\n{stores}")
     results = [np.zeros(len(items), scalar.dtype) for scalar, items in values.items()]
     module.k(*results)
     assert [result.tobytes() for result in results] == [np.array(items).tobytes() for items in values.values()]

@@ -40,6 +40,30 @@ inline void fma_rn_bf16(unsigned short& r, unsigned short a, unsigned short b, u
     r = fused<7>(widen_bfloat(a), widen_bfloat(b), widen_bfloat(c));
 }
 
+// The 8-bit floats come in pairs, with the first operand in the high half. `largest` is the last finite one's bits.
+inline double widen_quarter(int x, int fraction, int largest) {
+    int exponent = (x & 127) >> fraction, bias = (64 >> fraction) - 1, digits = x % (1 << fraction);
+    double size = exponent ? ldexp((1 << fraction) + digits, exponent - bias - fraction) : ldexp(digits, 1 - bias - fraction);
+    return (x & 127) > largest ? NAN : x & 128 ? -size : size;
+}
+inline int saturated_quarter(double x, int fraction, int largest) {
+    if (x != x) return 127;
+    int bias = (64 >> fraction) - 1;
+    double size = fmin(fabs(x), widen_quarter(largest, fraction, largest));
+    int exponent = size == 0 || ilogb(size) < 1 - bias ? 1 - bias : ilogb(size);
+    int found = ((exponent + bias - 1) << fraction) + int(rint(ldexp(size, fraction - exponent)));
+    return signbit(x) ? found | 128 : found;
+}
+inline void cvt_rn_satfinite_e4m3x2_f32(unsigned short& r, float a, float b) {
+    r = saturated_quarter(a, 3, 0x7e) << 8 | saturated_quarter(b, 3, 0x7e);
+}
+inline void cvt_rn_satfinite_e5m2x2_f32(unsigned short& r, float a, float b) {
+    r = saturated_quarter(a, 2, 0x7b) << 8 | saturated_quarter(b, 2, 0x7b);
+}
+inline void cvt_rn_f16x2_e4m3x2(unsigned& r, unsigned short x) {
+    r = unsigned(narrow<10>(widen_quarter(x >> 8, 3, 0x7e))) << 16 | narrow<10>(widen_quarter(x & 255, 3, 0x7e));
+}
+
 inline void sqrt_approx_f32(float& r, float x) { r = sqrtf(x); }
 inline void ex2_approx_f32(float& r, float x) { r = exp2f(x); }
 inline void tanh_approx_f32(float& r, float x) { r = tanhf(x); }

@@ -9,7 +9,7 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.analysis.definitions import Through
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.lower.state.frame import Frame
-from kernelmacro.model.types import BF16, F16, ArrayType, ScalarType, Type, members
+from kernelmacro.model.types import ArrayType, ScalarType, Type, members
 
 _DIVIDING = (ast.Div, ast.FloorDiv, ast.RShift, ast.Mod)
 _WRAPPING = {"add": "sum", "multiply": "product", "left_shift": "left shift"}
@@ -34,6 +34,10 @@ def _is_narrow(known: ir.ValueType) -> bool:
     return isinstance(known, ScalarType) and known.is_integer and known.bits <= 16
 
 
+def _is_narrow_float(known: ir.ValueType) -> bool:
+    return isinstance(known, ScalarType) and known.is_narrow_float
+
+
 def check_arithmetic(frame: Frame, result: ir.Expr, node: ast.AST | None) -> None:
     if not isinstance(result, ir.Op):
         return
@@ -52,7 +56,7 @@ def check_sums(frame: Frame, loop: ir.Statement, carried: Container[ir.Var]) -> 
     statements = list(walk.statements([loop]))
     assigned = {target for statement in statements for target in walk.targets(statement)}
     for statement in statements:
-        if not isinstance(statement, ir.Assign | ir.Store) or statement.value.type not in (F16, BF16):
+        if not isinstance(statement, ir.Assign | ir.Store) or not _is_narrow_float(statement.value.type):
             continue
         total = statement.target
         is_carried = total in carried if isinstance(total, ir.Var) else assigned.isdisjoint(walk.variables(total))

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from kernelmacro.model.types import ML_TYPES
 from kernelmacro.runtime.backends.protocol import Device
-from kernelmacro.runtime.device.loans import LEGACY_STREAM, Loan, bfloat16, reach
+from kernelmacro.runtime.device.loans import LEGACY_STREAM, Loan, ml_dtype, reach
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.memory import Borrowed, contiguous_strides, describe_host, numpy_view, steps
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
-_BFLOAT = 4
+_ML_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _READ_ONLY, _COPIED = 1, 2
 _NO_ORDERING = -1
@@ -105,8 +106,9 @@ def read(value: Any, device: Device, loan_class: type[CapsuleLoan] | None = None
 
 
 def _dtype_of(tensor: _Tensor) -> np.dtype[Any]:
-    if (tensor.code, tensor.bits, tensor.lanes) == (_BFLOAT, 16, 1):
-        return bfloat16()
+    for added, code in _ML_CODES.items():
+        if (tensor.code, tensor.bits, tensor.lanes) == (code, ML_TYPES[added].bits, 1):
+            return ml_dtype(added)
     name = f"{_KINDS.get(tensor.code)}{tensor.bits // 8}"
     if tensor.lanes != 1 or name not in {np.dtype(code).str[1:] for code in "?bhiqBHIQefdFD"}:
         raise ArgumentError(
@@ -157,15 +159,14 @@ def export(
 def _capsule(array: Borrowed, home: tuple[int, int], max_version: tuple[int, int] | None, *, copied: bool) -> Any:
     """NumPy makes the capsule and its destructors, without reading the array. We then set the device and dtype."""
     _refuse_if_reversed(array)
-    is_bfloat = array.dtype.name == "bfloat16"  # which NumPy refuses
-    dtype = np.dtype("u2") if is_bfloat else array.dtype
+    code = _ML_CODES.get(array.dtype.name)  # NumPy refuses these types
+    dtype = np.dtype(f"u{array.dtype.itemsize}") if code else array.dtype
     view: Any = numpy_view(array.address, array.shape, tuple(map(abs, array.strides)), dtype, True, array.owner)
     versions_known = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
     capsule = view.__dlpack__(max_version=max_version) if versions_known else view.__dlpack__()
     tensor, versioned = _open(capsule)
     tensor.device_type, tensor.device_id = home
-    if is_bfloat:
-        tensor.code = _BFLOAT
+    tensor.code = code or tensor.code
     if versioned and copied:
         versioned.flags |= _COPIED
     return capsule

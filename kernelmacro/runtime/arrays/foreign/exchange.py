@@ -15,12 +15,21 @@ from kernelmacro.runtime.memory import Borrowed, contiguous_strides
 
 def read(value: Any, device: Device) -> Borrowed | None:
     interface = getattr(value, "__cuda_array_interface__", None)
-    # From version 3 the interface names the library's stream, which DLPack never does. It has no name for bfloat16.
-    if interface is not None and "stream" in interface and (interface.get("descr") or "V" not in interface["typestr"]):
+    # From version 3 the interface names the library's stream, which DLPack never does.
+    if interface is not None and "stream" in interface and _names_its_type(interface):
         return _read_interface(value, interface, device)
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
         return dlpack.read(value, device)
     return None if interface is None else _read_interface(value, interface, device)
+
+
+def _typestr(interface: dict[str, Any]) -> str:
+    """ml_dtypes calls its types `V2`, `V1` or `f1`. NumPy cannot read the last."""
+    return "|V1" if interface["typestr"][1:] == "f1" else str(interface["typestr"])
+
+
+def _names_its_type(interface: dict[str, Any]) -> bool:
+    return "V" not in _typestr(interface) or any(name for name, *_ in interface.get("descr") or ())
 
 
 class _InterfaceLoan(Loan):
@@ -57,10 +66,10 @@ def _read_interface(value: Any, interface: dict[str, Any], device: Device) -> Bo
 
 
 def _dtype_of(value: Any, interface: dict[str, Any]) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(interface["typestr"])
+    dtype: np.dtype[Any] = np.dtype(_typestr(interface))
     if dtype.kind != "V":
         return dtype
     own = getattr(value, "dtype", None)  # PyCUDA leaves a record's fields out of the interface
     if isinstance(own, np.dtype) and own.itemsize == dtype.itemsize:
         return own
-    return np.lib.format.descr_to_dtype(interface["descr"]) if interface.get("descr") else dtype
+    return np.lib.format.descr_to_dtype(interface["descr"]) if _names_its_type(interface) else dtype

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from kernelmacro.model.types import ML_TYPES
 from kernelmacro.runtime import memory
 from kernelmacro.runtime.backends.protocol import Device
 from kernelmacro.runtime.device.frameworks import stream_getter
-from kernelmacro.runtime.device.loans import Library, Loan, Owner, bfloat16, reach
+from kernelmacro.runtime.device.loans import Library, Loan, Owner, ml_dtype, reach
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.memory import Borrowed, numpy_view
 
@@ -171,8 +172,8 @@ def read(tensor: torch.Tensor, device: Device) -> Borrowed:
 @cache
 def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
-    if name == "bfloat16":
-        return bfloat16()
+    if name in ML_TYPES:
+        return ml_dtype(name)
     if name not in _NUMPY_NAMES:
         raise ArgumentError(f"expected an element type that kernels have, but got {dtype}; convert it with .to()")
     return np.dtype(name)

@@ -135,7 +135,7 @@ def test_what_the_interface_cannot_lend(kernels, stream):
 
 
 @pytest.mark.parametrize("lender", [OnlyDLPack, OldDLPack])
-@pytest.mark.parametrize("dtype", [km.f32, km.bf16])
+@pytest.mark.parametrize("dtype", [km.f32, km.bf16, km.f8e5m2])
 def test_dlpack_both_ways(kernels, backend, lender, dtype):
     x, y = km.to_device(np.arange(4).astype(dtype)), km.zeros(8, dtype)
     with km.Stream():

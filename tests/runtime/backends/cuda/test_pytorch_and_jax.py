@@ -92,7 +92,7 @@ REFUSED = {
     "meta": (lambda: torch.ones(3, device="meta"), "meta"),
     "conjugated": (lambda: torch.ones(3, dtype=torch.complex64).conj(), "resolve_conj"),
     "negated": (lambda: torch.ones(3, dtype=torch.complex64).conj().imag, "resolve_neg"),
-    "float8": (lambda: torch.ones(3).to(torch.float8_e5m2), "float8_e5m2"),
+    "float8": (lambda: torch.ones(3).to(torch.float8_e5m2fnuz), "float8_e5m2fnuz"),
     "view of a meta tensor": (lambda: torch.ones(9, device="meta")[6:], "meta"),
     "view of freed storage": (lambda: freed(torch.ones(9)[6:]), "memory of its own"),
     "functional": (lambda: torch._to_functional_tensor(torch.ones(3)), "functionalize"),
@@ -192,10 +192,15 @@ def test_pytorch_shares_a_host_device_array(kernels):
     assert theirs.tolist() == [0, 1, 0]
 
 
-def test_pytorch_shares_a_host_device_array_of_bfloat16():
+@pytest.mark.parametrize("name", ["bf16", "f8e4m3", "f8e5m2"])
+def test_pytorch_shares_the_types_that_numpy_lacks(kernels, name):
+    dtype = np.dtype(getattr(km, name))
     with km.backend("python"):
-        theirs = torch.from_dlpack(km.full(2, 1.5, km.bf16))
-    assert (theirs.dtype, theirs.tolist()) == (torch.bfloat16, [1.5, 1.5])
+        ours = km.full(2, 1.5, dtype)
+        theirs = torch.from_dlpack(ours)
+        assert (theirs.dtype, theirs.tolist()) == (getattr(torch, dtype.name), [1.5, 1.5])
+        kernels.assign(torch.tensor([-3.0, 0.25]).to(theirs.dtype), theirs)
+        assert ours.numpy().tolist() == [-3, 0.25]
 
 
 def test_the_custom_operator_passes_gradcheck_and_opcheck(example):
@@ -210,7 +215,7 @@ def test_the_custom_operator_passes_gradcheck_and_opcheck(example):
 def test_jax_arrays_are_read_and_never_written(script):
     text = """
         import jax, jax.numpy as jnp
-        for dtype in (km.f32, km.bf16):
+        for dtype in (km.f32, km.bf16, km.f8e4m3, km.f8e5m2):
             y = np.ones(3, dtype)
             kernels.add(jnp.arange(3, dtype=dtype) * 2, y)
             assert y.astype(int).tolist() == [1, 3, 5]
