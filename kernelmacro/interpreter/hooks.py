@@ -14,6 +14,7 @@ from kernelmacro.interpreter import functions, numbers, objects
 from kernelmacro.interpreter.values import (
     FromEnd,
     StructObject,
+    View,
     coerce,
     kept,
     make_vector,
@@ -156,6 +157,7 @@ def callee(function: Any) -> Any:
 
 HOOKS: dict[str, Any] = {
     "annotated": lambda value, annotation: kept(coerce(value, named_type(annotation))),
+    "attribute": lambda owner, name: owner[name] if isinstance(owner, View) else getattr(owner, name),
     "binary": functions.binary,
     "callee": callee,
     "each": lambda items: map(kept, kept(items)),

@@ -7,7 +7,10 @@ import copy
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from kernelmacro.interpreter.constants import Constants
+from kernelmacro.interpreter.values import View
 
 PREFIX = "_km_"
 
@@ -56,6 +59,9 @@ def _has_leading_minus(node: ast.expr) -> bool:
 def _calls(node: ast.expr) -> set[str]:
     """The last word of the name of each function that it calls."""
     return {ast.unparse(each.func).rpartition(".")[2] for each in ast.walk(node) if isinstance(each, ast.Call)}
+
+
+_VIEWS_OWN = set(dir(View)) - set(dir(np.ndarray))  # names that would hide a field
 
 
 class _Instrumenter:
@@ -149,6 +155,8 @@ class _Instrumenter:
             return _at(node, ast.Attribute(self._place(node), "value", ast.Store()))
         if isinstance(node, ast.Subscript):
             return _hook(node, "load", self.visit(node.value), self._index(node.slice))
+        if node.attr in _VIEWS_OWN:
+            return _hook(node, "attribute", self.visit(node.value), _at(node, ast.Constant(node.attr)))
         return _hook(node, "enum_value", self.visit(node.value)) if node.attr == "value" else self.generic_visit(node)
 
     visit_Subscript = visit_Attribute

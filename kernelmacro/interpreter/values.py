@@ -104,6 +104,19 @@ class View:
     def fill(self, value: Any) -> None:
         self._assign(value)
 
+    def __getattr__(self, name: str) -> View:
+        """The view of one field, or one lane, of each element."""
+        if name.startswith("__"):  # which `copy` asks of an object whose slots are not yet set
+            raise AttributeError(name)
+        for key, member in members(self.element):
+            element = member.sized if isinstance(member, ScalarType) else member
+            if not isinstance(self.element, VectorType):
+                if name == (key if isinstance(key, str) else f"f{key}"):
+                    return View(self.memory[name], element)
+            elif name == "xyzw"[int(key) : int(key) + 1]:
+                return View(self.memory[..., int(key)], element)
+        raise AttributeError(f"`{self.element}` has no field `{name}`")
+
     def locate(self, index: Any) -> Memory:
         """The memory that an index selects, without axes for a single number."""
         indices = index if type(index) is tuple else (index,)
@@ -117,10 +130,14 @@ class View:
         return part.ndim == self.memory.ndim - self.ndim
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return self.__getattr__(index)
         part = self.locate(index)
         return read(part, self.element) if self._is_element(part) else View(part, self.element)
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(index, str):
+            return self.__getattr__(index)._assign(value)
         part = self.locate(index)
         if self._is_element(part):
             write(part, self.element, value)

@@ -130,7 +130,7 @@ def _lanes_in_memory(site: CallSite, array: View, index: Value, length: int) -> 
 
 def _moves_at_once(frame: Frame, array: View) -> bool:
     """A wide access needs adjacent elements, and memory whose address is not kept in registers."""
-    adjacent = array.strides[0] == integer(1, frame.unit.address_type)
+    adjacent = not array.path and array.strides[0] == integer(1, frame.unit.address_type)
     is_in_memory = all(origin.space in ("argument", "shared") for origin in array.origins)
     return adjacent and is_in_memory and frame.unit.request.target.on_gpu
 

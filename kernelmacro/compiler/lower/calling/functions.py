@@ -310,6 +310,8 @@ def call_extern(frame: Frame, item: ExternItem, arguments: Sequence[Value], keyw
 def _extern_argument(frame: Frame, value: Value) -> ir.Expr:
     if not isinstance(value, View):
         return as_number(value, "an extern")
+    if value.path:
+        raise NotUsable(f"`{value.name}` must be contiguous to be passed to an extern", "copy it to a `km.local` array")
     expected: ir.Expr = ir.Const(1, INT)
     for length, stride in zip(reversed(value.shape), reversed(value.strides), strict=True):
         packed = any_of([compute(frame, operator.eq, stride, expected), compute(frame, operator.le, length, 1)])

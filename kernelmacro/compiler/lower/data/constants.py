@@ -91,7 +91,7 @@ def unlift(value: Value) -> Any:
         return language.Vector(*map(unlift, value.items))
     if isinstance(value, Series) and value.kind == "range":
         return range(*map(unlift, value.items))
-    if isinstance(value, View) and (position := table_position(value.pointer)) is not None:
+    if isinstance(value, View) and not value.path and (position := table_position(value.pointer)) is not None:
         data = position[0].data[position[1] :]
         shape, strides = [unlift(n) for n in value.shape], [int(unlift(n)) * data.itemsize for n in value.strides]
         return np.lib.stride_tricks.as_strided(data, shape, strides, writeable=False)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.lower.data import elements, series
+from kernelmacro.compiler.lower.data import elements, fields, series
 from kernelmacro.compiler.lower.data.addresses import address_product, address_sum, to_address
 from kernelmacro.compiler.lower.data.arithmetic import any_of, compute, integer
 from kernelmacro.compiler.lower.data.coercion import coerce
@@ -86,7 +86,8 @@ def _broadcast(frame: Frame, source: View, target: View) -> View:
 def _copy(frame: Frame, target: View, source: View) -> None:
     backwards: ir.Expr = ir.FALSE
     both_passed = all(any(origin.space == "argument" for origin in view.origins) for view in (target, source))
-    if target.origins & source.origins or (frame.unit.options.may_alias and both_passed):
+    may_overlap = target.origins & source.origins or (frame.unit.options.may_alias and both_passed)
+    if may_overlap and not fields.are_apart(target, source):
         axes = [leaf for axis in zip(target.shape, target.strides, source.strides, strict=True) for leaf in axis]
         (order,) = frame.intrinsic("copy_order", [target.pointer, source.pointer, *axes], [I32])
         problem = f"these views of `{target.name}` overlap so that no order of copying is right"

@@ -89,7 +89,7 @@ def _require_changeable(identity: Identity) -> None:
 def note_store(frame: Frame, target: Place | View, value: Value) -> None:
     """Follows a store of the value to an array."""
     snapshots.note_store(frame, snapshots.identities_in(value))
-    element, path = (target.type, target.path) if isinstance(target, Place) else (target.element, ())
+    element, path = target.type if isinstance(target, Place) else target.element, target.path
     if path or not isinstance(element, ScalarType):
         is_argument = any(origin.space == "argument" for origin in target.origins)
         write = aliases.Write(target.origins, path, is_argument and frame.unit.options.may_alias)

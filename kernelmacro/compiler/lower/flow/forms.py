@@ -86,6 +86,10 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
     return map_leaves(merged, lambda *_: next(joined))
 
 
+def _pointee(array: View) -> object:
+    return getattr(array.pointer.type, "element", None) if array.path else None
+
+
 def _same_static(first: Static, second: Static) -> bool:
     return first.value is second.value or (type(first.value) is type(second.value) and first.value == second.value)
 
@@ -100,7 +104,8 @@ def same_form(first: Value, other: Value) -> bool:
     if is_scalar(first) or is_scalar(other):
         return is_scalar(first) and is_scalar(other)
     if isinstance(first, View) and isinstance(other, View):
-        return first.element == other.element and len(first.shape) == len(other.shape)
+        is_same_field = first.path == other.path and _pointee(first) == _pointee(other)
+        return is_same_field and first.element == other.element and len(first.shape) == len(other.shape)
     if isinstance(first, Place) and isinstance(other, Place):
         return (first.type, first.path) == (other.type, other.path)
     if isinstance(first, Struct) and isinstance(other, Struct):

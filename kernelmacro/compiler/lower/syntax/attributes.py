@@ -12,7 +12,7 @@ import numpy as np
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.functions import call_method
-from kernelmacro.compiler.lower.data import elements, positions, structs
+from kernelmacro.compiler.lower.data import elements, fields, positions, structs
 from kernelmacro.compiler.lower.data.arithmetic import integer, product
 from kernelmacro.compiler.lower.data.constants import lift
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, decided_by_types, lowers
@@ -132,7 +132,11 @@ def _of_array(frame: Frame, array: View, name: str) -> Value:
             return integer(layout(array.element).itemsize)
         case "T":
             return replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
+    if not hasattr(np.ndarray, name) and not isinstance(array.element, ScalarType):
+        return fields.field_view(array, name)
     missing = _missing(f"in a kernel, the array `{array.name}`", name, list(_ARRAY_ATTRIBUTES))
+    if structs.member_key(array.element, name) is not None:
+        raise NotUsable(missing.message, f'write `{array.name}["{name}"]` for the field')
     if name in ("sum", "min", "max", "any", "all") and len(array.shape) == 1:
         raise NotUsable(missing.message, f"write `{name}({_owner_as_written(frame, name) or array.name})`")
     if hasattr(np.ndarray, name):

@@ -12,7 +12,7 @@ import numpy as np
 from kernelmacro import language
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.calling.functions import call_method
-from kernelmacro.compiler.lower.data import elements, series
+from kernelmacro.compiler.lower.data import elements, fields, series
 from kernelmacro.compiler.lower.data.addresses import address_product, address_sum, in_range, to_address
 from kernelmacro.compiler.lower.data.arithmetic import as_int, compile_time_int, compute, integer
 from kernelmacro.compiler.lower.data.constants import fold, lift, table, unlift
@@ -207,6 +207,9 @@ def checked_index(frame: Frame, index: Index, length: ir.Expr, what: str) -> ir.
 
 
 def index_array(frame: Frame, array: View, key: Key) -> View | Place:
+    match key:
+        case [Index(Static(str(name)))]:
+            return fields.field_view(array, name)
     rank = len(array.shape)
     used = sum(1 for part in key if isinstance(part, Slice) or not (part.is_(None) or part.is_(...)))
     if used > rank:

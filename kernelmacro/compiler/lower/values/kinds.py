@@ -98,9 +98,10 @@ class View:
     writable: bool
     origins: frozenset[Origin]
     name: str
+    path: Path = ()  # to the field that it shows; the pointer and the strides are still those of the whole elements
 
     def at(self, offset: ir.Expr) -> Place:
-        return Place(self.pointer, offset, (), self.element, self.writable, self.origins, self.name)
+        return Place(self.pointer, offset, self.path, self.element, self.writable, self.origins, self.name)
 
 
 @dataclass(frozen=True)

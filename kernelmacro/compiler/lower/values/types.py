@@ -62,7 +62,9 @@ def describe(value: Value) -> str:
     if isinstance(value, Mixed):
         return " or ".join(f"`{scalar}`" for scalar in value.types)
     if (known := type_of(value)) is not None:
-        return f"`{known}`"
+        return (
+            f"the field `{value.name}`, of type `{known}`" if isinstance(value, View) and value.path else f"`{known}`"
+        )
     if not isinstance(value, Static):
         return "a tuple"
     thing = value.value

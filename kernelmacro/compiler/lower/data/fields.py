@@ -1,0 +1,43 @@
+"""Views of one field of each element of an array: `a["mass"]` and `a.mass`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kernelmacro.compiler.lower.data.structs import member_key
+from kernelmacro.compiler.lower.state.frame import Unresolved
+from kernelmacro.compiler.lower.values.kinds import View
+from kernelmacro.frontend.items import NotUsable
+from kernelmacro.model.diagnostics import did_you_mean
+from kernelmacro.model.types import ScalarType, StructType, TupleType, Type, TypeVariable, members
+
+
+def field_key(element: Type, name: str) -> str | int | None:
+    """The field or the lane of that name. A tuple's items have the names that its dtype gives them."""
+    if isinstance(element, TypeVariable):
+        raise Unresolved
+    if isinstance(element, TupleType):
+        return {f"f{number}": number for number in range(len(element.items))}.get(name)
+    return member_key(element, name)
+
+
+def required_key(element: Type, name: str) -> str | int:
+    key = field_key(element, name)
+    if key is None:
+        known = [field for field, _ in element.fields] if isinstance(element, StructType) else []
+        otherwise = f"its fields are {', '.join(known)}" if known else "index it with an integer"
+        raise NotUsable(f"`{element}` has no field `{name}`", did_you_mean(name, known) or otherwise)
+    return key
+
+
+def field_view(array: View, name: str) -> View:
+    key = required_key(array.element, name)
+    field = dict(members(array.element))[key]
+    element = field.sized if isinstance(field, ScalarType) else field
+    return replace(array, element=element, path=(*array.path, key), name=f"{array.name}.{name}")
+
+
+def are_apart(first: View, second: View) -> bool:
+    """Whether they are different fields of one array."""
+    is_one_array = first.origins == second.origins and len(first.origins) == 1
+    return is_one_array and any(one != other for one, other in zip(first.path, second.path, strict=False))
