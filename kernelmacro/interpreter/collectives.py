@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.interpreter.functions import binary, lanewise
+from kernelmacro.interpreter.hooks import callee
 from kernelmacro.interpreter.numbers import apply_ufunc, convert, joined, number_type, require_number
-from kernelmacro.interpreter.values import own
-from kernelmacro.language import WARP_SIZE
+from kernelmacro.interpreter.values import StructObject, make_struct, own
+from kernelmacro.language import WARP_SIZE, Vector
 from kernelmacro.model.types import BOOL
 
 Combine = Callable[[Any, Any], Any]
@@ -47,7 +48,17 @@ def results(name: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         return {lane: own(values.get(source, values[lane])) for lane, source in sources.items()}
     if name == "ballot":
         return dict.fromkeys(values, np.uint32(sum(1 << lane for lane, vote in values.items() if vote)))
-    operation = name.partition("_")[2]
+    if name == "match_any":
+        keys = {lane: _match_key(value) for lane, value in values.items()}
+        return {lane: np.uint32(sum(1 << n for n in keys if keys[n] == key)) for lane, key in keys.items()}
+    operation, (_, *options) = name.partition("_")[2], next(iter(arguments.values()))
+    if operation == "reduce":
+        combine = _by_function(options[0])
+        return dict.fromkeys(values, reduce(combine, [_tree(combine, lanes) for lanes in _warps(values).values()]))
+    if operation == "scan" and (options[1] is not None or options[2] is not None):
+        combine = _by_function(options[1])
+        scanned = _scan(combine, values, exclusive=options[0])
+        return {n: _after_initial(combine, arguments[n][3], total, values[n]) for n, total in scanned.items()}
     if operation in ("any", "all"):
         return dict.fromkeys(values, (any if operation == "any" else all)(values.values()))
     if all(map(number_type, values.values())):
@@ -56,7 +67,8 @@ def results(name: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
     if operation in ("sum", "prod", "scan"):
         values = {thread: int(value) if number_type(value) is BOOL else value for thread, value in values.items()}
     if operation == "scan":
-        return _scan(values, exclusive=next(iter(arguments.values()))[1])
+        scanned = _scan(_add, values, exclusive=options[0])
+        return {n: _after_initial(_add, None, total, values[n]) for n, total in scanned.items()}
     totals = [_butterfly(COMBINE[operation], lanes) for lanes in _warps(values).values()]
     return dict.fromkeys(arguments, reduce(COMBINE[operation], totals))
 
@@ -80,15 +92,52 @@ def _butterfly(combine: Combine, lanes: dict[int, Any]) -> Any:
     return values[0]
 
 
-def _scan(values: dict[int, Any], exclusive: bool) -> dict[int, Any]:
+def _tree(combine: Combine, lanes: dict[int, Any]) -> Any:
+    """Combines neighbours, so it keeps their order."""
+    values = list(lanes.values())
+    while len(values) > 1:
+        values = [reduce(combine, values[first : first + 2]) for first in range(0, len(values), 2)]
+    return values[0]
+
+
+def _scan(combine: Combine, values: dict[int, Any], exclusive: bool) -> dict[int, Any]:
     """Each warp scans its live lanes by doubling distances, and then adds the sum of the warps before it."""
     scanned: list[Any] = []
-    before: Any = None
+    before = total = None
     for lanes in _warps(values).values():
-        sums = list(lanes.values())
+        before, sums = _either(combine, before, total), list(lanes.values())
         for distance in (1, 2, 4, 8, 16):
-            sums[distance:] = map(_add, sums, sums[distance:])
-        scanned += [_either(_add, before, own_part) for own_part in ([None, *sums[:-1]] if exclusive else sums)]
-        before = _either(_add, before, sums[-1])
-    zero = type(before)(0)
-    return {thread: zero if total is None else total for thread, total in zip(values, scanned, strict=True)}
+            sums[distance:] = map(combine, sums, sums[distance:])
+        scanned += [_either(combine, before, own_part) for own_part in ([None, *sums[:-1]] if exclusive else sums)]
+        total = sums[-1]
+    return dict(zip(values, scanned, strict=True))
+
+
+def _after_initial(combine: Combine, initial: Any, total: Any, value: Any) -> Any:
+    return _zero(value) if initial is None and total is None else _either(combine, initial, total)
+
+
+def _by_function(f: Any) -> Combine:
+    """It works on copies, since it may change its arguments."""
+    function = _add if f is None else callee(f)
+    return lambda a, b: function(own(a), own(b))
+
+
+def _zero(value: Any) -> Any:
+    if isinstance(value, StructObject):
+        return make_struct(value._km_type, {name: _zero(getattr(value, name)) for name, _ in value._km_type.fields})
+    if isinstance(value, tuple):
+        return tuple(map(_zero, value))
+    if isinstance(value, Vector):
+        return type(value)(*map(_zero, value))
+    return convert(0, of) if (of := number_type(value)) else value
+
+
+def _match_key(value: Any) -> Any:
+    if isinstance(value, StructObject):
+        value = tuple(getattr(value, name) for name, _ in value._km_type.fields)
+    elif isinstance(value, complex | np.complexfloating):
+        value = value.real, value.imag
+    if isinstance(value, tuple | Vector):
+        return tuple(map(_match_key, value))
+    return value if value == value else None

@@ -51,6 +51,7 @@ __all__ = [
     "block_idx",
     "block_max",
     "block_min",
+    "block_reduce",
     "block_scan",
     "block_sum",
     "brev",
@@ -82,6 +83,7 @@ __all__ = [
     "link",
     "load_vector",
     "local",
+    "match_any",
     "mul_hi",
     "popc",
     "rsqrt",
@@ -107,6 +109,7 @@ __all__ = [
     "warp_max",
     "warp_min",
     "warp_prod",
+    "warp_reduce",
     "warp_scan",
     "warp_sum",
 ]

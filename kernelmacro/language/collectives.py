@@ -6,6 +6,7 @@ warp takes part; every lane in it must make the same call with the same mask.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,6 +82,12 @@ def warp_all(v: Any, mask: Any = ALL_LANES) -> bool:
     return result
 
 
+def match_any(v: Any, mask: Any = ALL_LANES) -> np.uint32:
+    """A `u32` whose bit `n` is set if lane `n` has the same `v` as this one. NaN matches NaN."""
+    result: np.uint32 = _in_warp("match_any", mask, v)
+    return result
+
+
 def warp_sum(v: _V, mask: Any = ALL_LANES) -> _V:
     """The sum of the lanes' `v`. Every lane gets the same bits."""
     result: _V = _in_warp("warp_sum", mask, v)
@@ -105,9 +112,25 @@ def warp_max(v: _V, mask: Any = ALL_LANES) -> _V:
     return result
 
 
-def warp_scan(v: _V, exclusive: bool = False, mask: Any = ALL_LANES) -> _V:
-    """The sum of `v` over the lanes up to this one, which is left out if `exclusive`."""
-    result: _V = _in_warp("warp_scan", mask, v, exclusive)
+def warp_reduce(f: Callable[[_V, _V], _V], v: _V, mask: Any = ALL_LANES) -> _V:
+    """The lanes' `v`, combined in their order by the associative function `f`. Every lane gets the same result."""
+    result: _V = _in_warp("warp_reduce", mask, v, f)
+    return result
+
+
+def warp_scan(
+    v: _V,
+    exclusive: bool = False,
+    mask: Any = ALL_LANES,
+    *,
+    f: Callable[[_V, _V], _V] | None = None,
+    initial: Any = None,
+) -> _V:
+    """The sum of `v` over the lanes up to this one, which is left out if `exclusive`.
+
+    `f` combines the values in place of `+`, and `initial` comes before them all.
+    """
+    result: _V = _in_warp("warp_scan", mask, v, exclusive, f, initial)
     return result
 
 
@@ -129,7 +152,16 @@ def block_max(v: _V) -> _V:
     return result
 
 
-def block_scan(v: _V, exclusive: bool = False) -> _V:
-    """The sum of `v` over the block's threads up to this one, which is left out if `exclusive`. It is a barrier."""
-    result: _V = _in_block("block_scan", v, exclusive)
+def block_reduce(f: Callable[[_V, _V], _V], v: _V) -> _V:
+    """The block's `v`, combined in the threads' order by the associative function `f`. It is a barrier."""
+    result: _V = _in_block("block_reduce", v, f)
+    return result
+
+
+def block_scan(v: _V, exclusive: bool = False, *, f: Callable[[_V, _V], _V] | None = None, initial: Any = None) -> _V:
+    """The sum of `v` over the block's threads up to this one, which is left out if `exclusive`. It is a barrier.
+
+    `f` combines the values in place of `+`, and `initial` comes before them all.
+    """
+    result: _V = _in_block("block_scan", v, exclusive, f, initial)
     return result

@@ -23,7 +23,7 @@ def test_every_name_is_exported_distinct_and_documented():
 def test_an_unexpanded_intrinsic_says_what_to_do(name):
     function = getattr(km, name)
     with pytest.raises(RuntimeError, match=rf"km\.{name} .*\.kpy.*kernelmacro run"):
-        function(*[1] * len(inspect.signature(function).parameters))
+        function(*(1 for each in inspect.signature(function).parameters.values() if each.default is each.empty))
 
 
 def test_unexpanded_positions_and_decorators():

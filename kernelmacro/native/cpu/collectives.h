@@ -67,6 +67,25 @@ template <bool Full> inline bool warp_all(bool vote, unsigned mask = 0xffffffffu
     return !km::ballot<Full, Vote::ALL>(!vote, mask);
 }
 
+// helper: lanes_present
+template <bool Full> inline unsigned lanes_present(unsigned mask) { return Full ? 0xffffffffu : km::ballot<Full>(true, mask); }
+
+// helper: match_any
+template <class T> inline void finish_match(km::Thread* lanes, unsigned members) {
+    while (members) {
+        const T wanted = lanes[__builtin_ctz(members)].value<T>();
+        unsigned alike = 0;
+        for (unsigned left = members; left; left &= left - 1)
+            if (lanes[__builtin_ctz(left)].value<T>() == wanted) alike |= left & -left;
+        km::give_all(lanes, alike, alike);
+        members &= ~alike;
+    }
+}
+
+template <bool Full, class T> inline unsigned match_any(T v, unsigned mask) {
+    return km::meet_warp<unsigned>(finish_match<T>, mask, v);
+}
+
 // helper: reduce_lanes
 template <class Combine, class T> inline T reduce_lanes(const km::Thread* lanes, unsigned members) {
     T values[32] = {};
@@ -121,6 +140,15 @@ template <class T> inline T block_collective(void (*finish)(km::Block&), T v) {
     km::meet_block(block);
     return thread.value<T>();
 }
+
+// helper: warps_present
+inline void finish_warps_present(km::Block& block) {
+    unsigned warps = 0;
+    for (int warp = 0; warp * 32 < block.size; warp++) warps |= unsigned(block.warps[warp].alive != 0) << warp;
+    for (km::Thread* thread = block.at_barrier.first; thread; thread = thread->next) thread->set(warps);
+}
+
+template <int Threads> inline unsigned warps_present() { return km::block_collective(finish_warps_present, 0u); }
 
 // helper: block_reduce
 template <class Combine, class T> inline void finish_block_reduce(km::Block& block) {

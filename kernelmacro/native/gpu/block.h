@@ -2,6 +2,25 @@
 //
 // `Threads` is the block's size, if that is known, is a multiple of 32, and no thread has returned. Otherwise it is 0.
 
+// helper: mark_warps
+// One lane of each warp marks it. A barrier must lie between two calls.
+__device__ inline unsigned mark_warps(bool marks) {
+    __shared__ unsigned warps;
+    if (marks) atomicExch(&warps, 0u);
+    __syncthreads();
+    if (marks) atomicOr(&warps, 1u << km::warp_id());
+    __syncthreads();
+    return warps;
+}
+
+// helper: warps_present
+// A barrier, which gives a bit for each warp that has a thread left.
+template <int Threads> __device__ inline unsigned warps_present() {
+    __syncthreads();
+    if constexpr (Threads != 0) return 0xffffffffu >> (32 - Threads / 32);
+    else return km::mark_warps(km::lane_before(km::live_lanes(0xffffffffu)) < 0);
+}
+
 // helper: share_totals
 template <class T> struct Totals {
     const T* of_warp;
@@ -18,12 +37,7 @@ template <int Threads, class T> __device__ inline Totals<T> share_totals(T total
         __syncthreads();
         return {totals, 0xffffffffu >> (32 - Threads / 32)};
     } else {
-        __shared__ unsigned warps;
-        if (last) atomicExch(&warps, 0u);
-        __syncthreads();
-        if (last) atomicOr(&warps, 1u << km::warp_id());
-        __syncthreads();
-        return {totals, warps};
+        return {totals, km::mark_warps(last)};
     }
 }
 

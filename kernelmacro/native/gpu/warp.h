@@ -77,6 +77,16 @@ template <bool Full> __device__ inline bool warp_all(bool vote, unsigned mask = 
     return __all_sync(Full ? 0xffffffffu : km::own_mask(mask), vote);
 }
 
+// helper: lanes_present
+template <bool Full> __device__ inline unsigned lanes_present(unsigned mask) {
+    return Full ? 0xffffffffu : km::live_lanes(mask);
+}
+
+// helper: match_any
+template <bool Full, class T> __device__ inline unsigned match_any(T v, unsigned mask) {
+    return __match_any_sync(km::lanes_present<Full>(mask), v);
+}
+
 // helper: reduce_lanes
 // A butterfly with gaps. Before the step at distance d, lanes that are equal modulo 2d hold the same value, so any of
 // them can stand in for a partner that is missing.

@@ -135,6 +135,12 @@ inline unsigned __activemask() { return 1u << standin::lane(); }
 inline unsigned __ballot_sync(unsigned mask, int predicate) { return standin::vote(mask, predicate); }
 inline int __any_sync(unsigned mask, int predicate) { return standin::vote(mask, predicate) != 0; }
 inline int __all_sync(unsigned mask, int predicate) { return standin::vote(mask, !predicate) == 0; }
+template <class T> unsigned __match_any_sync(unsigned mask, T value) {
+    const standin::Lanes& lanes = standin::meet(standin::Meeting::match, mask, standin::bits<standin::u64>(value));
+    unsigned alike = 0;
+    for (int n = 0; n < 32; ++n) alike |= unsigned(lanes.values[n] == standin::bits<standin::u64>(value)) << n;
+    return alike & lanes.present;
+}
 
 // Only the low five bits of a lane or distance count. Narrow values are promoted, as by CUDA's overloads.
 template <class T> auto __shfl_sync(unsigned mask, T value, int source, int width = 32) {

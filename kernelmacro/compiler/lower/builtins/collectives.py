@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from functools import reduce
+
+import numpy as np
 
 from kernelmacro import language
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.ir.intrinsics import TABLE, Derivative, Group
+from kernelmacro.compiler.lower.builtins import combining
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.builtin_registry import ANY_ROW, CallSite, builtin
 from kernelmacro.compiler.lower.data import positions
 from kernelmacro.compiler.lower.data.arithmetic import all_of, as_int, compute
-from kernelmacro.compiler.lower.values.kinds import NONE, Path, Struct, Tuple, Value, Vector
+from kernelmacro.compiler.lower.values.kinds import NONE, Path, Static, Struct, Tuple, Value, Vector, is_none
 from kernelmacro.compiler.lower.values.leaves import map_leaves, origins_of
-from kernelmacro.compiler.lower.values.numbers import as_number, is_number, is_scalar
+from kernelmacro.compiler.lower.values.numbers import as_number, counts_as_number, is_number, is_scalar
 from kernelmacro.compiler.lower.values.types import describe
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.language.collectives import ALL_LANES
-from kernelmacro.model.types import BOOL, FLOAT, INT, SCALARS, U32
+from kernelmacro.model.types import BOOL, F32, FLOAT, INT, SCALARS, U32, U64
 
 _MOST_THREADS = 1024
 
 
-@builtin(ANY_ROW)
+@builtin(ANY_ROW, combining.lanes_present, combining.warps_present)
 def _by_signature(site: CallSite, *values: Value) -> Value:
     """The lowering of an intrinsic on numbers that has no other. Each argument is converted as the row says."""
     frame, row, types = site.frame, TABLE[site.name], dict(SCALARS)
@@ -66,7 +71,10 @@ def _lane_id(site: CallSite) -> Value:
 
 @builtin(language.shfl, language.shfl_up, language.shfl_down, language.shfl_xor)
 def _shuffle(site: CallSite, value: Value, lane: Value, mask: Value) -> Value:
-    if isinstance(value, ir.Const) and value.value in (ALL_LANES, -1) and mask != ir.Const(ALL_LANES, INT):
+    is_positional = not any(keyword.arg == "mask" for keyword in site.node.keywords) and mask != ir.Const(
+        ALL_LANES, INT
+    )
+    if is_positional and isinstance(value, ir.Const) and value.value in (ALL_LANES, -1):
         raise _mask_comes_last(site)
     frame, members = site.frame, _mask(site, mask)
     source = frame.saved_leaf(operations.convert(frame, as_int(frame, lane, "a lane"), INT))
@@ -82,11 +90,41 @@ def _shuffle(site: CallSite, value: Value, lane: Value, mask: Value) -> Value:
     return map_leaves(frame.saved(value), shuffled)
 
 
+@builtin(language.match_any)
+def _match_any(site: CallSite, value: Value, mask: Value) -> Value:
+    frame, members = site.frame, _mask(site, mask)
+    keys = _match_keys(site, frame.saved(value)) or [operations.cast(ir.FALSE, U32)]
+    matches = [frame.intrinsic(site.name, [key, members], [U32])[0] for key in keys]
+    return reduce(lambda a, b: frame.bounded(compute(frame, operator.and_, a, b)), matches[1:], as_number(matches[0]))
+
+
+def _match_keys(site: CallSite, value: Value) -> list[ir.Expr]:
+    """Words that are the same in two lanes if their values match."""
+    frame = site.frame
+    if isinstance(value, Struct | Tuple | Vector):
+        return [key for item in value.items for key in _match_keys(site, item)]
+    if isinstance(value, Static) and not counts_as_number(value) and not callable(value.value):
+        return []
+    number = frame.reusable(as_number(value, f"`km.{site.name}`"))
+    of = ir.number_type(number)
+    if of.kind == "c":
+        return _match_keys(site, Tuple((compute(frame, np.real, number), compute(frame, np.imag, number))))
+    word = U64 if of.bits > 32 else U32
+    if of.kind != "f":
+        return [operations.convert(frame, number, word, explicit=True)]
+    number = frame.temporary(operations.cast(number, F32) if of.bits < 32 else number)
+    zero = operations.cast(ir.FALSE, word)
+    bits = operations.select(compute(frame, operator.eq, number, 0), zero, operations.bitcast(number, word))
+    return [operations.select(compute(frame, math.isnan, number), compute(frame, operator.invert, zero), bits)]
+
+
 def _combined(site: CallSite, value: Value, others: list[ir.Expr], constants: list[bool]) -> Value:
     frame, is_extreme = site.frame, TABLE[site.name].derivative is Derivative.EXTREME
     value = as_number(value) if is_scalar(value) else value
     if not (is_number(value) or isinstance(value, Vector)):
-        raise NotUsable(f"`km.{site.name}` combines numbers, not {describe(value)}", "combine each member by itself")
+        remedy = "pass `f=`" if "scan" in site.name else f"use `km.{site.name.partition('_')[0]}_reduce(f, v)`"
+        message = f"`km.{site.name}` combines numbers, not {describe(value)}"
+        raise NotUsable(message, f"combine each member by itself, or {remedy}")
 
     def combine(leaf: ir.Expr, _: Path) -> ir.Expr:
         given = ir.number_type(leaf)
@@ -129,12 +167,22 @@ def _warp_reduction(site: CallSite, value: Value, mask: Value) -> Value:
     return _combined(site, value, [_mask(site, mask)], [])
 
 
-@builtin(language.warp_scan)
-def _warp_scan(site: CallSite, value: Value, exclusive: Value, mask: Value) -> Value:
-    return _combined(site, value, [_mask(site, mask)], [_flag(site, exclusive)])
-
-
-@builtin(language.block_sum, language.block_min, language.block_max, language.block_scan)
-def _block_collective(site: CallSite, value: Value, *exclusive: Value) -> Value:
+@builtin(language.block_sum, language.block_min, language.block_max)
+def _block_reduction(site: CallSite, value: Value) -> Value:
     positions.require_blocks(site.frame, site.name)
-    return _combined(site, value, [], [_flag(site, flag) for flag in exclusive])
+    return _combined(site, value, [], [])
+
+
+@builtin(language.warp_reduce, language.block_reduce)
+def _reduction_by_function(site: CallSite, f: Value, value: Value, *mask: Value) -> Value:
+    positions.require_blocks(site.frame, site.name)
+    return combining.reduction(site, f, value, [_mask(site, each) for each in mask])
+
+
+@builtin(language.warp_scan, language.block_scan)
+def _scan(site: CallSite, value: Value, exclusive: Value, *mask: Value, f: Value, initial: Value) -> Value:
+    positions.require_blocks(site.frame, site.name)
+    masks, is_exclusive = [_mask(site, each) for each in mask], _flag(site, exclusive)
+    if is_none(f) and is_none(initial):
+        return _combined(site, value, masks, [is_exclusive])
+    return combining.scan(site, f, value, masks, is_exclusive, initial)

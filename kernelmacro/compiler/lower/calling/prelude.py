@@ -132,16 +132,28 @@ class _BuiltinsScope:
 
 
 SCOPE = _BuiltinsScope()
-FUNCTIONS = {
-    node.name: FunctionItem(
-        name=node.name,
-        scope=SCOPE,
-        ref=ItemRef("builtins", node.name, ""),
-        span=SCOPE.span(node),
-        lint_levels=LINT_DEFAULTS,
-        node=node,
-        signature=Signature((), ()),
-    )
-    for node in ast.parse(_TEXT).body
-    if isinstance(node, ast.FunctionDef)
-}
+
+
+def define(text: str) -> dict[str, FunctionItem]:
+    """The functions of a text in the kernel language, by name."""
+    return {
+        node.name: FunctionItem(
+            name=node.name,
+            scope=SCOPE,
+            ref=ItemRef("builtins", node.name, ""),
+            span=Span(SCOPE.source, 1),
+            lint_levels=LINT_DEFAULTS,
+            node=node,
+            signature=Signature((), ()),
+        )
+        for node in ast.parse(text).body
+        if isinstance(node, ast.FunctionDef)
+    }
+
+
+def provide(**names: Any) -> None:
+    """Lets built-in functions use these names."""
+    _GLOBALS.update(names)
+
+
+FUNCTIONS = define(_TEXT)
