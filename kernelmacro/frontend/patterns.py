@@ -37,7 +37,7 @@ def fill(pattern: Type, arguments: Mapping[str, Any]) -> Type:
 
 
 def _fill_length(length: int | Formula | None, arguments: Mapping[str, Any]) -> int | Formula | None:
-    if not isinstance(length, str):
+    if not isinstance(length, str) or length.startswith("*"):
         return length
     if any(arguments.get(name, "") is None for name in names_in(length)):
         return None
@@ -55,7 +55,7 @@ def _fill_length(length: int | Formula | None, arguments: Mapping[str, Any]) -> 
 
 def names_in(formula: Formula) -> set[str]:
     """The extents and parameters that a formula reads."""
-    nodes = list(ast.walk(ast.parse(formula, mode="eval")))
+    nodes = list(ast.walk(ast.parse(f"({formula},)", mode="eval")))
     functions = {node.func for node in nodes if isinstance(node, ast.Call)}
     return {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions}
 

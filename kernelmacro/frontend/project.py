@@ -325,7 +325,7 @@ def _import_known(name: str) -> ModuleType | None:
 def _global_reads(scope: Environment, definition: Definition, outer: frozenset[str] = frozenset()) -> Iterator[Any]:
     node = definition.node
     tokens = scope.syntax.type_parameters.get(node.lineno, [])
-    generics = outer | {name.string for before, name in pairwise(tokens) if before.string in "[,"}
+    generics = outer | {name.string for before, name in pairwise(tokens) if before.string in ("[", ",", "*")}
     if isinstance(node, ast.ClassDef):
         for statement in node.body:
             if isinstance(statement, ast.AnnAssign | ast.Assign):

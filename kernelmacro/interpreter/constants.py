@@ -20,7 +20,7 @@ class Constants:
         self._is_pure = is_pure
         self._known: dict[ast.AST, bool] = {}
         self.local_names = {*stores, *generics, *(node.arg for node in nodes if isinstance(node, ast.arg))}
-        fixed = [generic.name for generic in item.signature.generics if generic.kind != "extent"]
+        fixed = [generic.name for generic in item.signature.generics if generic.kind not in ("extent", "axes")]
         fixed += [parameter.name for parameter in item.signature.parameters if parameter.role != "value"]
         self._constant_locals = {name for name in fixed if not stores[name]}
         assigned_once = {name for name, count in stores.items() if count == 1}

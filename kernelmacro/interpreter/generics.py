@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelmacro.interpreter.numbers import promote
 from kernelmacro.interpreter.values import StructObject, View, type_of
+from kernelmacro.model.cases import with_lengths
 from kernelmacro.model.types import ArrayType, ScalarType, StructType, TupleType, Type, TypeVariable, VectorType
 
 
@@ -25,7 +26,7 @@ def infer(pairs: Iterable[tuple[Any, Any]], known: dict[str, Any]) -> dict[str, 
                 match_value(item, part)
         elif isinstance(pattern, ArrayType) and isinstance(value, View):
             match(pattern.element, value.element)
-            for length, actual in zip(pattern.shape, value.shape, strict=False):
+            for length, actual in with_lengths(pattern, value.shape):
                 if isinstance(length, int | str):
                     _check_length(bindings.setdefault(str(length), actual) if _is_name(length) else length, actual)
         else:
@@ -70,6 +71,6 @@ def _is_name(length: object) -> bool:
     return isinstance(length, str) and length.isidentifier()
 
 
-def _check_length(expected: object, actual: int) -> None:
-    if isinstance(expected, int) and expected != actual:
+def _check_length(expected: object, actual: int | tuple[int, ...]) -> None:
+    if isinstance(expected, int | tuple) and expected != actual:
         raise ValueError(f"expected an array of length {expected}, but got one of length {actual}")

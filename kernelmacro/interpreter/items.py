@@ -44,6 +44,7 @@ from kernelmacro.interpreter.values import (
     own,
 )
 from kernelmacro.language.running import kernel_thread
+from kernelmacro.model.cases import undecided
 from kernelmacro.model.signature import Generic
 from kernelmacro.model.types import ScalarType, StructType, Type, VectorType, scalar_type, substitute
 from kernelmacro.runtime.errors import BackendError
@@ -142,6 +143,7 @@ class Function:
         self._generics = [generic.name for generic in (*outer, *item.signature.generics)]
         self._is_method = "." in item.name and item.binding != "static"
         self._declared = {parameter.name: parameter for parameter in item.signature.parameters}
+        self._optional = item.signature.optional
         self._positional = [argument.arg for argument in (*item.node.args.posonlyargs, *item.node.args.args)]
 
     @cached_property
@@ -185,8 +187,10 @@ class Function:
         given = self._bind(body, arguments, keywords)
         receiver = {name: given.pop(name) for name in self._positional[: self._is_method]}
         patterns = {name: self._declared[name].type if name in self._declared else None for name in given}
+        absent = [name for name in self._optional if given[name] is None]
+        patterns.update(dict.fromkeys(absent))
         if self._generics:
-            bindings = self._infer(bindings, receiver, given, patterns)
+            bindings = self._left_out(absent) | self._infer(bindings, receiver, given, patterns)
         for name, value in given.items():
             converted = name in self._declared and self._declared[name].role == "value"
             given[name] = _convert(value, patterns[name], bindings) if converted else value
@@ -202,6 +206,10 @@ class Function:
         bound = inspect.signature(body).bind(*arguments, **keywords)
         bound.apply_defaults()
         return {name: value for name, value in bound.arguments.items() if name not in self._generics}
+
+    def _left_out(self, absent: list[str]) -> dict[str, Any]:
+        axes = {generic.name for generic in self.item.signature.generics if generic.kind == "axes"}
+        return {name: () if name in axes else value for name, value in undecided(self.item.signature, absent).items()}
 
     def _infer(
         self, known: dict[str, Any], receiver: dict[str, Any], given: dict[str, Any], patterns: dict[str, Any]

@@ -38,7 +38,7 @@ def _body(call: Call, checked: bool) -> Callable[[], object]:
         return adopt(item.scope.thaw(call.bindings[name]))
 
     values = {g.name: bound(g.name) if g.kind == "type" else call.extents[g.name] for g in call.signature.generics}
-    for name, declared, role, _, _ in call.signature.parameters:
+    for name, declared, role, *_ in call.signature.parameters:
         if role == "value" and declared is not None and not isinstance(declared, str):
             values[name] = coerce(call.arguments[name], substitute(declared, call.bindings))
         else:
@@ -59,12 +59,13 @@ def _blocks(running: Launch) -> Iterator[list[Task]]:
         yield [Thread(running, block, number, place) for number, place in enumerate(_positions(shape))]
 
 
-def _points(running: Launch, over: tuple[int, ...]) -> Iterator[list[Task]]:
+def _points(running: Launch, over: tuple[range, ...]) -> Iterator[list[Task]]:
     """A thread for each point, placed as on a GPU: the last axis on x, the one before on y, and the rest on z."""
     shape, as_tuple = running.call.block, isinstance(running.call.options.over, tuple)
-    for point in product(*map(range, over)):
-        x, y = (0, *point)[:-3:-1]
-        z = int(np.ravel_multi_index(point[:-2], over[:-2])) if len(over) > 2 else 0
+    sizes = [len(axis) for axis in over]
+    for counts, point in zip(product(*map(range, sizes)), product(*over), strict=True):
+        x, y = (0, 0, *counts)[:-3:-1]
+        z = int(np.ravel_multi_index(counts[:-2], sizes[:-2])) if len(over) > 2 else 0
         block = Block((x // shape[0], y // shape[1], z // shape[2]), set())
         place = (x % shape[0], y % shape[1], z % shape[2])
         number = place[0] + shape[0] * (place[1] + shape[1] * place[2])

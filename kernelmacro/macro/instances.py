@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelmacro.compiler import check_generic, specialise
+from kernelmacro.compiler.optional_cases import optional_cases, unavoidable
 from kernelmacro.frontend import Module, TopLevelLink
 from kernelmacro.frontend.items import KernelItem
 from kernelmacro.macro.literal import ABI, arguments, literal, long_string
 from kernelmacro.macro.reserved import reserved_names
 from kernelmacro.macro.wrapping import wrapped
+from kernelmacro.model.cases import undecided
 from kernelmacro.model.diagnostics import CompileError, Diagnostic
 from kernelmacro.model.instance import Instance, Request
 from kernelmacro.model.signature import Bindings, EnumMember, Frozen, Signature
@@ -58,16 +60,18 @@ def specialise_module(module: Module) -> tuple[list[Linked], list[Diagnostic]]:
 
 
 def specialise_link(kernel: KernelItem, fixed: Bindings, errors: list[Diagnostic]) -> list[Linked]:
-    """The instance for these bindings, or one for each candidate of `#[autotune]`; none while a name is open."""
+    """An instance for each choice of optional arguments and each tuning candidate; none while a name is open."""
     linked: list[Linked] = []
-    failures: list[Diagnostic] = []
-    for bindings in completions(kernel, fixed):
-        try:
-            linked.append(Linked(kernel, bindings, specialise(Request(kernel.ref, bindings, kernel.options))))
-        except CompileError as error:
-            failures += error.diagnostics
-    if not linked:  # autotuning skips a candidate that does not compile, if another does
-        errors += failures
+    outcomes: list[tuple[Bindings, list[Diagnostic]]] = []
+    for case in optional_cases(kernel.signature, fixed):
+        count, failures = len(linked), list[Diagnostic]()
+        for bindings in completions(kernel, fixed | case):
+            try:
+                linked.append(Linked(kernel, bindings, specialise(Request(kernel.ref, bindings, kernel.options))))
+            except CompileError as error:
+                failures += error.diagnostics
+        outcomes.append((case, failures if len(linked) == count else []))  # autotuning skips a candidate that fails
+    errors += unavoidable(outcomes, strictly=not fixed)
     return linked
 
 
@@ -85,7 +89,11 @@ def completions(kernel: KernelItem, fixed: Bindings) -> Iterator[Bindings]:
     for candidate in itertools.product(*tuned.values()):
         bindings = defaults | dict(zip(tuned, candidate, strict=True)) | fixed
         if not open_names(kernel.signature, bindings):
-            yield dict(sorted(bindings.items()))
+            # A call decides these in its own way, unless it is a call of `k.link(...)`.
+            left_open = undecided(kernel.signature, [n for n in kernel.signature.optional if fixed.get(n, 0) is None])
+            yield dict(sorted((left_open | bindings).items()))
+            if bindings | left_open != left_open | bindings:
+                yield dict(sorted((bindings | left_open).items()))
 
 
 def open_names(signature: Signature, bindings: Bindings) -> list[str]:

@@ -20,6 +20,7 @@ from kernelmacro.model.types import (
     TupleType,
     VectorType,
     members,
+    starred_axis,
 )
 from kernelmacro.runtime.guards.description import Description, Length, Path
 
@@ -97,6 +98,12 @@ class _Stub:
         self._reads: list[str] = []
         self._key: list[str] = []
         self._values: list[str] = []  # in the order of layout.slots
+        self._arrays: list[str] = []
+        self._optional = description.signature.optional
+        # The first length of a required argument that is written as an extent's name is read straight into that.
+        required = [length for length in description.lengths if length.path[0] not in self._optional]
+        firsts = {str(length.wanted).lstrip("*"): length for length in reversed(required)}
+        self._direct = {length: name for name, length in firsts.items() if name in description.extents}
         # The local variables that hold each argument, each array's shape, and each array's first and end address.
         self._locals: dict[Path, str] = {(name,): name for name in description.parameters}
         self._shapes: dict[Path, list[str]] = {}
@@ -111,15 +118,19 @@ class _Stub:
     def quick_path(self, given: str) -> list[str]:
         description = self._description
         for name, *_ in description.signature.parameters:
-            if name in description.parameters:
+            if name in self._optional:
+                self._take_apart_if_given(name)
+            elif name in description.parameters:
                 self._take_apart((name,))
             else:
                 self._key.append(f"{name} if {name}.__class__ is {ABI}.int else {ABI}.key({name})")
         self._reads += (
-            f"{name} = {self._solved(name)}" for name in description.extents if name not in description.sources
+            f"{name} = {self._solved(name)}" for name in description.extents if name not in self._direct.values()
         )
-        self._values += (name for name, kind in description.extents.items() if kind == "extent")
-        self._key += (name for name, kind in description.extents.items() if kind == "comptime_extent")
+        for name, kind in description.extents.items():
+            if kind == "axes":
+                self._key.append(f"{name}.__len__()")
+            (self._key if kind == "comptime_extent" else self._values).append("*" * (kind == "axes") + name)
         guards = self._guards()
 
         kernel, (destination, key, plan) = self.kernel, map(self._fresh, ("destination", "key", "plan"))
@@ -134,7 +145,7 @@ class _Stub:
                 "    # Only dtypes, layouts and scalar types that have passed the full guards have a plan.",
                 *(f"    {line}" for line in look_up),
             ]
-        arrays = _tuple([self._locals[path] for path in description.arrays])
+        arrays = _tuple(self._arrays)
         return [
             f"{destination}, {key}, {plan} = {kernel}._place(), None, None",
             "try:",
@@ -144,6 +155,21 @@ class _Stub:
             f"if {plan} is None or not {plan}({kernel}, {destination}, {_tuple(self._values)}, {arrays}):",
             f"    {kernel}._launch({key}, {destination}, {given})  # every guard, and the reason if one fails",
         ]
+
+    def _take_apart_if_given(self, name: str) -> None:
+        """Gathers what it adds to the key, the values and the arrays in three tuples, which None leaves empty."""
+        lists = self._reads, self._key, self._values, self._arrays
+        reads, *added = own = [list[str]() for _ in lists]
+        self._reads, self._key, self._values, self._arrays = own
+        self._take_apart((name,))
+        self._reads, self._key, self._values, self._arrays = lists
+        key, values, arrays = (self._fresh(f"{name}_{part}") for part in ("key", "values", "arrays"))
+        reads.append(f"{key}, {values}, {arrays} = {', '.join(map(_tuple, added))}")
+        self._reads += [f"if {name} is None:", f"    {key} = {values} = {arrays} = ()", "else:"]
+        self._reads += (f"    {line}" for line in reads)
+        self._key.append(key)
+        self._values.append(f"*{values}")
+        self._arrays.append(f"*{arrays}")
 
     def _take_apart(self, path: Path) -> None:
         local, declared = self._locals[path], self._description.parts[path]
@@ -168,13 +194,15 @@ class _Stub:
             raise _NoQuickPath
         local = self._locals[path]
         kind, start, end = (self._fresh(f"{local}_{part}") for part in ("kind", "start", "end"))
-        extents = {source.axis: name for name, source in self._description.sources.items() if source.path == path}
+        extents = {source.axis: name for source, name in self._direct.items() if source.path == path}
         shape = [extents.get(axis) or self._fresh(f"{local}_{axis}") for axis in range(len(declared.shape))]
         self._shapes[path], self._spans[path] = shape, (start, end)
         self._key.append(kind)
+        self._arrays.append(local)
         self._values += [start, *(given for given, wanted in zip(shape, declared.shape, strict=True) if wanted is None)]
         view = f"{local}._view if {local}.__class__ is {ABI}.DeviceArray else {ABI}.viewers[{local}.__class__]({local})"
-        targets = f"{kind}, {start}, {end}, {_tuple(shape)}"
+        lengths = ["*" * (axis == starred_axis(declared)) + length for axis, length in enumerate(shape)]
+        targets = f"{kind}, {start}, {end}, {_tuple(lengths)}"
         spread = _spread(f"{targets} = (", [view], ")", "")
         self._reads += spread if len(spread) > 1 else [f"{targets} = {view}"]
 
@@ -182,26 +210,43 @@ class _Stub:
         return self._shapes[length.path][length.axis or 0]
 
     def _solved(self, extent: str) -> str:
-        """An extent in terms of a length such as `N + 1` or `2 * N`. The guard on that length confirms the result."""
-        for length in self._description.lengths:
-            if isinstance(length.wanted, str) and (inverse := _inverse(length.wanted, extent, self._given(length))):
-                return inverse
-        raise _NoQuickPath
+        """An extent in terms of a length such as `N + 1` or `2 * N`, or of the first optional argument that is given.
+
+        The guards on the lengths confirm the result.
+        """
+        choices = []
+        for length in sorted(self._description.lengths, key=lambda length: length.path[0] in self._optional):
+            given, wanted = self._given(length), str(length.wanted)
+            if solved := given if wanted.lstrip("*") == extent else _inverse(wanted, extent, given):
+                if length.path[0] not in self._optional:
+                    return solved
+                choices.append(f"{solved} if {length.path[0]} is not None else ")
+        if not choices:
+            raise _NoQuickPath
+        return "".join(choices) + ("[]" if self._description.extents[extent] == "axes" else "0")
 
     def _guards(self) -> list[str]:
         """Where two arrays' address ranges meet, the full guards decide whether they really share an element."""
         description = self._description
         if len(description.disjoint) > _MOST_OVERLAP_GUARDS:
             raise _NoQuickPath
-        lengths = (length for length in description.lengths if length not in description.sources.values())
-        spans = ((*self._spans[other], *self._spans[path]) for path, other in description.disjoint)
-        return [
-            *(f"{self._given(length)} == {self._formula(length.wanted)}" for length in lengths),
-            *(f"({end} <= {other_start} or {other_end} <= {start})" for start, end, other_start, other_end in spans),
+        guards = [
+            self._if_given(f"{self._given(length)} == {self._formula(length.wanted)}", length.path)
+            for length in description.lengths
+            if length not in self._direct
         ]
+        for path, other in description.disjoint:
+            (start, end), (other_start, other_end) = self._spans[other], self._spans[path]
+            guards.append(self._if_given(f"{end} <= {other_start} or {other_end} <= {start}", path, other))
+        return [f"({guard})" if " or " in guard else guard for guard in guards]
+
+    def _if_given(self, condition: str, *paths: Path) -> str:
+        names = dict.fromkeys(path[0] for path in paths if path[0] in self._optional)
+        return "".join(f"{name} is None or " for name in names) + condition
 
     def _formula(self, formula: int | str) -> str:
         extents = set(self._description.extents)
+        formula = formula.lstrip("*") if isinstance(formula, str) else formula
         if isinstance(formula, int) or formula in extents:
             return str(formula)
         first_lengths = {self._locals[path]: shape[0] for path, shape in self._shapes.items() if shape}
@@ -210,7 +255,7 @@ class _Stub:
 
 def _inverse(formula: str, extent: str, length: str) -> str | None:
     """The extent in terms of the length, if the formula is one operation on it and a whole number."""
-    match ast.parse(formula, mode="eval").body:
+    match ast.parse(formula.lstrip("*"), mode="eval").body:
         case ast.BinOp(ast.Name(name), op, ast.Constant(int(number))) if name == extent and number:
             undo = {ast.Add: "-", ast.Sub: "+", ast.Mult: "//"}.get(type(op))
         case ast.BinOp(ast.Constant(int(number)), op, ast.Name(name)) if name == extent and number:

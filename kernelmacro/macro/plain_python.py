@@ -14,14 +14,16 @@ import libcst as cst
 from kernelmacro.frontend import Definition
 from kernelmacro.frontend.items import FunctionItem, StructItem
 from kernelmacro.frontend.parse.concrete import ConcreteSyntax
+from kernelmacro.frontend.parse.syntax import expression_of
 from kernelmacro.macro.literal import ABI, literal
+from kernelmacro.macro.starred import starred_subscripts
 from kernelmacro.model.types import ScalarType, Type
 
 _CONTINUED = "\\\n"
 
 
 def plain_python(definition: Definition, lines: list[str], concrete: ConcreteSyntax) -> list[str]:
-    """What replaces the definition's `lines`, which start at its `def` or `class`. Bodies stay as they are."""
+    """What replaces the definition's `lines`, which start at its `def` or `class`."""
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
 
     def offset(line: int, column: int) -> int:
@@ -37,6 +39,10 @@ def plain_python(definition: Definition, lines: list[str], concrete: ConcreteSyn
         versions = concrete.twins[part.node], rewriter.definition(part, owner)
         old, new = (rewriter.header(node, indent) for node in versions)
         edits.append((start, start + len(old), new))
+        for node, plain in starred_subscripts(part.node.body) if isinstance(part.node, ast.FunctionDef) else ():
+            assert node.end_lineno is not None and node.end_col_offset is not None
+            plain = plain[:-1] + "\n" * (node.end_lineno - node.lineno) + "]"
+            edits.append((offset(node.lineno, node.col_offset), offset(node.end_lineno, node.end_col_offset), plain))
     for field in definition.node.body if definition.kind == "struct" else ():
         if isinstance(field, ast.AnnAssign) and not isinstance(hint := field.annotation, ast.Constant):
             assert hint.end_lineno is not None and hint.end_col_offset is not None
@@ -128,7 +134,7 @@ class _Rewriter:
     def _quoted(self, annotation: cst.Annotation | None) -> cst.Annotation | None:
         if annotation is None or isinstance(annotation.annotation, cst.SimpleString):
             return annotation
-        text = ast.unparse(ast.parse(f"({self._code(annotation.annotation)})", mode="eval"))
+        text = ast.unparse(expression_of(self._code(annotation.annotation)))
         after = annotation.whitespace_after_indicator
         padding = cst.SimpleWhitespace(" " + self._line_ends(after) + self._line_ends(annotation.annotation))
         return annotation.with_changes(annotation=cst.SimpleString(repr(text)), whitespace_after_indicator=padding)

@@ -165,6 +165,7 @@ class _Hints:
                 has_default = False
             has_default = has_default or bool(parameter.default) or parameter.name in (optional or ())
             hint = "_npt.DTypeLike" if parameter.role == "type" else self.value(parameter.type)
+            hint += " | None" * parameter.optional
             spelled.append(f"{parameter.name}: {hint}{' = ...' * has_default}")
             previous = parameter.passing
         return spelled + ["/"] * (previous == "positional")

@@ -68,6 +68,10 @@ def slots(signature: Signature, bindings: Bindings, *, strided: bool, wide: bool
     An array is its first element's address, the lengths written `:`, and, if `strided`, every stride in elements.
     What `link` fixed keeps its slot, so that one launcher stub serves every instance.
     """
+    if signature.has_cases:
+        from kernelmacro.model.cases import Case
+
+        signature = Case(signature, bindings).signature
     length = I64 if wide else I32
 
     def take_apart(path: tuple[str | int, ...], passed: Type) -> Iterator[Slot]:

@@ -26,6 +26,7 @@ class StructValue(NamedTuple):
 Frozen: TypeAlias = Any
 
 # Values for type variables, Comptime parameters and Comptime extents, and for extents and scalars that `link` fixed.
+# Also None for an optional parameter that is left out, and the number of axes for a `*B`.
 Bindings: TypeAlias = dict[str, Frozen]
 
 BOUND_KINDS = {"Int": "iu", "Float": "f", "Complex": "c", "Numeric": "iufc"}
@@ -35,7 +36,7 @@ class Generic(NamedTuple):
     """One name of `def f[T: Float, N]`."""
 
     name: str
-    kind: Literal["type", "extent", "comptime_extent"]
+    kind: Literal["type", "extent", "comptime_extent", "axes"]  # the last is `*B`
     bound: str | None = None  # a key of BOUND_KINDS
     choices: tuple[Type, ...] = ()
 
@@ -56,15 +57,29 @@ class Parameter(NamedTuple):
     role: Literal["value", "comptime", "type"] = "value"
     passing: Literal["positional", "either", "keyword"] = "either"
     default: tuple[Frozen] | None = None  # in a tuple, since None is a default too
+    optional: bool = False  # it may be None
 
 
 class Signature(NamedTuple):
     generics: tuple[Generic, ...]
     parameters: tuple[Parameter, ...]
 
+    @property
+    def optional(self) -> list[str]:
+        """The run-time parameters that may be None."""
+        return [parameter.name for parameter in self.parameters if parameter.optional and parameter.role == "value"]
+
+    @property
+    def has_cases(self) -> bool:
+        """Whether it has such a parameter or a `*B`. `cases.Case` gives the signature of each case."""
+        return bool(self.optional) or any(generic.kind == "axes" for generic in self.generics)
+
 
 class Options(NamedTuple):
-    """The options of `#[kernel(...)]`. Shapes have one formula for each axis that was written."""
+    """The options of `#[kernel(...)]`. Shapes have one formula for each axis that was written.
+
+    In `over`, that may also be a call of `range`, or a starred tuple of axes such as `*B`.
+    """
 
     over: Formula | tuple[Formula, ...] | None = None  # with a tuple, km.index() is a tuple
     grid: tuple[Formula, ...] | None = None
@@ -82,6 +97,7 @@ class Options(NamedTuple):
     audit_ranges: bool = False  # every fact that the range analysis used becomes an assertion
 
 
+FORMULA_OPTIONS = ("over", "grid", "block", "requires", "min_blocks", "cluster")
 FAST_MATH = ("approx", "reciprocal")
 
 

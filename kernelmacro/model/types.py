@@ -130,12 +130,12 @@ def enum_type(cls: type[enum.Enum]) -> EnumType:
 
 class ArrayType(FrozenRecord):
     element: Type
-    shape: tuple[int | Formula | None, ...]  # None is `:`
+    shape: tuple[int | Formula | None, ...]  # None is `:`, and "*B" is any number of axes
     writable: bool = False
 
     def __str__(self) -> str:
         shape = "" if self.shape == (None,) else "".join(f", {':' if n is None else n}" for n in self.shape)
-        return f"{'MutArray' if self.writable else 'Array'}[{self.element}{shape}]"
+        return f"{'MutArray' if self.writable else 'Array'}[{self.element}{shape if self.shape else ', ()'}]"
 
 
 class TupleType(FrozenRecord):
@@ -191,6 +191,12 @@ def members(aggregate: Type) -> tuple[tuple[str | int, Type], ...]:
         lanes = aggregate.length if isinstance(aggregate.length, int) else 1  # in a pattern, one lane represents all
         return tuple((lane, aggregate.element) for lane in range(lanes))
     return tuple(enumerate(aggregate.items)) if isinstance(aggregate, TupleType) else ()
+
+
+def starred_axis(declared: Type) -> int | None:
+    """Where `*B` stands in an array's declared shape, if it does."""
+    shape = declared.shape if isinstance(declared, ArrayType) else ()
+    return next((axis for axis, length in enumerate(shape) if isinstance(length, str) and length[0] == "*"), None)
 
 
 def is_vector(value: object) -> bool:

@@ -151,7 +151,7 @@ class Kernel:
         """Compiles for the current back end now, not at the first launch. A generic kernel compiles its links."""
         device = current_device()
         try:
-            instances = [self._full_bindings()]
+            instances = self._cases(self._full_bindings())
         except ArgumentError:
             instances = [linked for linked in self._family.linked if linked | self._description.fixed == linked]
             if not instances:
@@ -234,6 +234,10 @@ class Kernel:
                 bindings.setdefault(parameter.name, default[0])
             elif default and parameter.role == "type":
                 bindings.setdefault(str(parameter.type), getattr(default[0], "sized", default[0]))
+        if absent := [name for name in signature.optional if bindings.get(name, 0) is None]:
+            from kernelmacro.model.cases import undecided
+
+            bindings = undecided(signature, absent) | bindings
         needed = [generic.name for generic in signature.generics if generic.kind != "extent"]
         needed += [parameter.name for parameter in signature.parameters if parameter.role == "comptime"]
         if unbound := [name for name in needed if name not in bindings]:
@@ -241,6 +245,13 @@ class Kernel:
             kernel = self.__name__
             raise UnboundError(f"{kernel} is generic in {', '.join(unbound)}: use {kernel}.link({example})")
         return {name: frozen.settle(signature, name, bindings) for name in bindings}
+
+    def _cases(self, bindings: Bindings) -> list[Bindings]:
+        """The instances with these bindings that came with the module, one for each choice of optional arguments."""
+        linked = self._family.linked if self.signature.optional else []
+        return [
+            each for each in linked if frozen.key(tuple(map(each.get, bindings))) == frozen.key((*bindings.values(),))
+        ] or [bindings]
 
     def _cuda_instance(self) -> Instance:
         return self._family.instance(self._full_bindings(), self._description.compiler_options(), False, CUDA)

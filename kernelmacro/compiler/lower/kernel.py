@@ -11,6 +11,7 @@ from contextlib import suppress
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.ir import number_type, walk
 from kernelmacro.compiler.lower.calling.notes import describe_bindings
+from kernelmacro.compiler.lower.data import over
 from kernelmacro.compiler.lower.data.addresses import contiguous_strides, to_address
 from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer, product
 from kernelmacro.compiler.lower.data.coercion import coerce, formula_value
@@ -29,6 +30,7 @@ from kernelmacro.compiler.lower.values.types import type_value
 from kernelmacro.compiler.ranges import premises
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.model import types
+from kernelmacro.model.cases import Case
 from kernelmacro.model.layout import MAX_ARGUMENT_BYTES, NARROW_LIMIT, WIDE_LIMIT, pack_format, slots
 from kernelmacro.model.signature import Parameter
 from kernelmacro.model.types import INT, ArrayType, ScalarType, Type, TypeVariable, VectorType
@@ -37,26 +39,30 @@ from kernelmacro.model.types import INT, ArrayType, ScalarType, Type, TypeVariab
 class KernelLowering:
     def __init__(self, unit: Unit) -> None:
         self.unit, self.bindings = unit, unit.request.bindings
+        self.case = Case(unit.kernel.signature, self.bindings)
+        self.signature = self.case.signature
+        self.options = self.case.options(unit.options) if unit.kernel.signature.has_cases else unit.options
         self.frame = Frame(unit, unit.kernel, CallPath(unit.kernel.lint_levels), {})
         self.variables: dict[tuple[str, Path, int], ir.Var] = {}
         self.facts: list[ir.Expr] = []
 
     def lower(self, is_trial: bool) -> ir.Kernel | None:
         """None if the signature or the options hold a mistake. Those of the body are only reported."""
-        frame, unit, item = self.frame, self.unit, self.unit.kernel
+        frame, unit, item, options = self.frame, self.unit, self.unit.kernel, self.options
         try:
             with frame.at(item.span):
                 self._bind_signature(is_trial)
                 arguments = self._arguments()
             with frame.at(item.options_span):
-                block, cluster = self._shape(unit.options.block), self._shape(unit.options.cluster, "cluster")
-                min_blocks = self._shape((unit.options.min_blocks,), "min_blocks") if unit.options.min_blocks else None
-                over, indices, index = self._over()
+                block, cluster = self._shape(options.block), self._shape(options.cluster, "cluster")
+                min_blocks = self._shape((options.min_blocks,), "min_blocks") if options.min_blocks else None
+                sizes, indices, index = self._over()
                 self._assume_requirement()
                 grid = self._grid()
         except Unresolved:
             return None
         unit.set_launch(block, index)
+        self._gather_axes()
         frame.run(item.node.body)
         for edge, _ in frame.flow.returns:
             edge.block.append(ir.Return(edge.span))
@@ -71,7 +77,7 @@ class KernelLowering:
             function,
             arguments,
             facts,
-            over,
+            sizes,
             indices,
             block,
             cluster,
@@ -82,7 +88,9 @@ class KernelLowering:
         )
 
     def _variable(self, role: str, path: Path, of: ir.ValueType, axis: int = 0, name: str = "") -> ir.Var:
-        variable = self.variables[role, path, axis] = ir.Var(name or leaf_name(str(path[0]), path[1:]), of)
+        is_in_index = role in ("value", "length", "extent") and path[0] in over.names_in_index(self.options)
+        name = name or leaf_name(str(path[0]), path[1:])
+        variable = self.variables[role, path, axis] = ir.Var(name, of, ambient=is_in_index)
         self.frame.add_parameter(variable, variable)
         return variable
 
@@ -96,16 +104,17 @@ class KernelLowering:
     def _bind_signature(self, is_trial: bool) -> None:
         item, env = self.unit.kernel, self.frame.flow.env
         self._bind_generics()
-        for parameter in sorted(item.signature.parameters, key=lambda p: isinstance(p.type, ArrayType)):
+        for parameter in sorted(self.signature.parameters, key=lambda p: isinstance(p.type, ArrayType)):
             home = Home("kernel parameter" if parameter.role == "value" else "constant", parameter.name)
             env[parameter.name] = objects.fresh(self._parameter(parameter), home)
         if self.bindings and not is_trial:
             bound = {name: env[name] for name in self.bindings if name in env}
+            bound |= {f"len({name})": integer(len(axes)) for name, axes in self.case.axes.items()}
             self.frame.add_note(f"in `{item.name}`{describe_bindings(bound)}")
 
     def _bind_generics(self) -> None:
         frame = self.frame
-        for generic in self.unit.kernel.signature.generics:
+        for generic in self.signature.generics:
             name, bound = generic.name, self.bindings.get(generic.name)
             if generic.kind == "extent":
                 passed = self._variable("extent", (name,), self.unit.address_type)
@@ -116,6 +125,12 @@ class KernelLowering:
                 frame.flow.env[name] = type_value(bound) if generic.kind == "type" else integer(int(bound))
                 precision.note_type(frame, bound if generic.kind == "type" else None)
         frame.add_generics(frame.flow.env)
+
+    def _gather_axes(self) -> None:
+        """The body sees each `*B` as one tuple, and not the extents that stand for it in formulas."""
+        env, generics = self.frame.flow.env, self.frame.generics
+        for name, axes in self.case.axes.items():
+            env[name] = generics[name] = Tuple(tuple(map(env.pop, axes)))
 
     def _parameter(self, parameter: Parameter) -> Value:
         frame, name = self.frame, parameter.name
@@ -187,7 +202,7 @@ class KernelLowering:
 
     def _arguments(self) -> tuple[ir.Var, ...]:
         """The variables in the order of the slots. A kernel that is only checked has no complete layout."""
-        request, signature = self.unit.request, self.unit.kernel.signature
+        request, signature = self.unit.request, self.signature
         if any(generic.kind != "extent" and generic.name not in self.bindings for generic in signature.generics):
             return tuple(self.variables.values())
         if any(p.role == "comptime" and p.name not in self.bindings for p in signature.parameters):
@@ -224,18 +239,25 @@ class KernelLowering:
 
     def _over(self) -> tuple[tuple[ir.Expr, ...], tuple[ir.Var, ...], Value | None]:
         """The sizes, the variables that count up to them, and what `km.index()` gives."""
-        frame, over = self.frame, self.unit.options.over
-        if over is None:
+        frame, written = self.frame, self.options.over
+        if written is None:
             return (), (), None
-        sizes, formulas = [], (over,) if isinstance(over, str) else over
-        for formula in formulas:
-            known = self._formula(formula)
-            size = ir.Var("unknown", INT) if known is None else as_int(frame, known, "a size in `over`")
-            sizes.append(to_address(frame, self._length(size)))
-        names = ["index"] if len(sizes) == 1 else [f"index{axis}" for axis in range(len(sizes))]
-        indices = tuple(ir.Var(name, self.unit.address_type, ambient=True) for name in names)
-        points = tuple(operations.convert(frame, index, INT, explicit=True) for index in indices)
-        return tuple(sizes), indices, points[0] if isinstance(over, str) else Tuple(points)
+        axes = over.axes_of(written) or [over.Axis("0", "1", "1")]  # with no axes, there is one point
+        sizes, indices, points = [], [], []
+        for number, axis in enumerate(axes):
+            start, stop, step = (self._bound_of_axis(formula) for formula in axis)
+            sizes.append(to_address(frame, self._length(self._bound_of_axis(over.size_of(axis, step)))))
+            indices.append(ir.Var(f"index{number}" if axes[1:] else "index", self.unit.address_type, ambient=True))
+            points.append(over.point(frame, indices[-1], start, stop, step))
+        return (
+            tuple(sizes),
+            tuple(indices),
+            points[0] if isinstance(written, str) else Tuple((*points[: len(written)],)),
+        )
+
+    def _bound_of_axis(self, formula: types.Formula) -> ir.Expr:
+        known = self._formula(formula)
+        return ir.Var("unknown", INT) if known is None else as_int(self.frame, known, "a size in `over`")
 
     def _exact_formula(self, formula: types.Formula) -> ir.Expr | None:
         """The formula, if host and device compute it alike: with no float and no `u64`."""
@@ -247,10 +269,10 @@ class KernelLowering:
 
     def _grid(self) -> tuple[ir.Expr | None, ...]:
         """The declared grid. A formula that only the host can compute is allowed, but gives no fact."""
-        if not self.unit.options.grid:
+        if not self.options.grid:
             return ()
         sizes: list[ir.Expr | None] = []
-        for axis, formula in enumerate((*self.unit.options.grid, "1", "1")[:3]):
+        for axis, formula in enumerate((*self.options.grid, "1", "1")[:3]):
             mark, size = self.unit.diagnostics.mark(), None
             with suppress(NotUsable, Unresolved):
                 known = self._exact_formula(formula)
@@ -262,9 +284,9 @@ class KernelLowering:
         return tuple(sizes)
 
     def _assume_requirement(self) -> None:
-        if self.unit.options.requires is None:
+        if self.options.requires is None:
             return
-        whole = ast.parse(self.unit.options.requires, mode="eval").body
+        whole = ast.parse(self.options.requires, mode="eval").body
         for part in whole.values if isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And) else [whole]:
             if (known := self._exact_formula(ast.unparse(part))) is not None:
                 self.facts.append(operations.truth(known))

@@ -111,7 +111,7 @@ def _kernel(scope: DefiningScope, definition: Definition, node: ast.FunctionDef,
             raise error(scope.span(name), f"nothing gives `{name.id}` a value", remedy)
         reader.generics.use(name, "extent")
 
-    formulas = Formulas(scope, reader.generics.names, reader.parameters, use_extent)
+    formulas = Formulas(scope, reader.generics, reader.parameters, use_extent)
     annotation = definition.named("kernel")[0]
     options = kernel_options(annotation, OptionValues(scope, formulas), errors)
     if options is None or not (is_signature_sound or reader.can_be_left_open):

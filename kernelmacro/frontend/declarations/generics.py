@@ -29,6 +29,9 @@ class Generics:
         self.spans: dict[str, Span] = {}  # of the definition's own
         self._settled = {generic.name: generic for generic in outer}
         self.names = set(self._settled)
+        self.axes: set[str] = set()  # those declared as `*B`
+        self._in_arrays: set[str] = set()  # those of them that an array's shape has
+        self._is_struct = isinstance(node, ast.ClassDef)
         tokens = scope.syntax.type_parameters.get(node.lineno)
         runs = split_at_commas(tokens[1:-1]) if tokens else []
         if tokens and not (runs and all(runs)):
@@ -38,6 +41,8 @@ class Generics:
                 self._declare(run)
 
     def _declare(self, tokens: Sequence[TokenInfo]) -> None:
+        if is_starred := len(tokens) > 1 and tokens[0].string == "*":
+            tokens = tokens[1:]
         name, span = normalize("NFKC", tokens[0].string), token_span(self.scope.source, tokens[0])
         is_name = name.isidentifier() and not keyword.iskeyword(name)
         if is_name and name in self.names:
@@ -45,11 +50,37 @@ class Generics:
         if is_name:
             self.names.add(name)
             self.spans[name] = span
+        if is_name and is_starred:
+            return self._declare_axes(name, has_more=len(tokens) > 1)
         if not is_name or len(tokens) == 2 or (len(tokens) > 1 and tokens[1].string != ":"):
             span = token_span(self.scope.source, tokens[0], tokens[-1])
             raise error(span, "a generic is a name, or a name with a bound", _EXAMPLE)
         if len(tokens) > 1:
             self._settled[name] = self._bounded(name, parse_tokens(self.scope.source, self.scope.syntax, tokens[2:]))
+
+    def _declare_axes(self, name: str, has_more: bool) -> None:
+        self._settled[name] = Generic(name, "axes")
+        self.axes.add(name)
+        if has_more:
+            raise error(self.spans[name], f"`*{name}` takes no bound", "write it as in `[T: Float, *B, N]`")
+        if self._is_struct:
+            remedy = "give its arrays a fixed number of axes, or pass them as parameters of their own"
+            raise error(self.spans[name], f"only a function can have `*{name}`", remedy)
+
+    def spread(self, node: ast.expr) -> str:
+        """Notes `*node` in an array's shape, and gives that length."""
+        if not isinstance(node, ast.Name) or node.id not in self.axes:
+            name = node.id if isinstance(node, ast.Name) else "B"
+            message = "in an array's shape, only a generic that is declared with a star can have one"
+            raise error(self.scope.span(node), message, f"declare it as in `def f[*{name}](...)`")
+        self._in_arrays.add(node.id)
+        return f"*{node.id}"
+
+    def check_axes(self) -> None:
+        """Refuses a `*B` that no array has."""
+        for name in sorted(self.axes - self._in_arrays):
+            remedy = f"use it in an array's shape, as in `Array[f32, *{name}]`"
+            raise error(self.spans[name], f"nothing gives `*{name}` a value", remedy)
 
     def _bounded(self, name: str, node: ast.expr) -> Generic:
         bound = evaluate_in_annotation(self.scope, node)
@@ -67,6 +98,11 @@ class Generics:
     def use(self, node: ast.Name, kind: Literal["type", "extent"]) -> None:
         """Notes a use, and refuses one that disagrees with the bound or an earlier use."""
         generic = self._settled.setdefault(node.id, Generic(node.id, kind))
+        if generic.kind == "axes":
+            message = (
+                f"`{node.id}` is a tuple of extents, and {'a type' if kind == 'type' else 'a number'} is needed here"
+            )
+            raise error(self.scope.span(node), message, f"spread it as `*{node.id}`, or index it")
         if (generic.kind == "type") != (kind == "type"):
             found, wanted = ("a type", "a number") if generic.kind == "type" else ("an extent", "a type")
             message = f"`{node.id}` is {found}, and {wanted} is needed here"
@@ -74,7 +110,7 @@ class Generics:
 
     def require_at_compile_time(self, name: str) -> None:
         """Makes an extent `Comptime`, as a vector's length must be."""
-        if name in self.spans:
+        if name in self.spans and name not in self.axes:
             self._settled[name] = Generic(name, "comptime_extent")
 
     def is_unused(self, name: str) -> bool:

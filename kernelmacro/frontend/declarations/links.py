@@ -17,7 +17,7 @@ from kernelmacro.frontend.declarations.options import keyword_arguments
 from kernelmacro.frontend.declarations.signatures import argument_for, type_for
 from kernelmacro.frontend.errors import Errors, blame, error, listing
 from kernelmacro.frontend.items import KernelItem, NotUsable, TopLevelLink
-from kernelmacro.frontend.limits import MAX_COMBINATIONS
+from kernelmacro.frontend.limits import MAX_COMBINATIONS, MAX_RANK
 from kernelmacro.frontend.parse.annotations import Annotation, Argument, from_decorator
 from kernelmacro.frontend.parse.names import assignment, dotted
 from kernelmacro.frontend.values import describe
@@ -134,6 +134,11 @@ def _binding(scope: Environment, signature: Signature, argument: Argument, value
     with blame(scope.span(argument.value)):
         if name in generics and generics[name].kind == "type":
             return name, type_for(generics[name], value)
+        if name in generics and generics[name].kind == "axes":
+            if type(value) is not int or not 0 <= value <= MAX_RANK:
+                message = f"a link gives `*{name}` its number of axes, so it cannot be {describe(value)}"
+                raise NotUsable(message, f"give numbers up to {MAX_RANK}, as in `{name}=[1, 2]`")
+            return name, value
         if name in generics:
             if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 <= value < 1 << 63:
                 raise NotUsable(
@@ -142,7 +147,8 @@ def _binding(scope: Environment, signature: Signature, argument: Argument, value
                 )
             return name, int(value)
         parameter = parameters[name]
-        if parameter.role == "value" and not isinstance(parameter.type, ScalarType | EnumType | TypeVariable):
+        is_scalar = isinstance(parameter.type, ScalarType | EnumType | TypeVariable)
+        if parameter.role == "value" and not is_scalar and not (parameter.optional and value is None):
             raise NotUsable(f"`{name}` cannot be fixed", "types, extents, scalars and Comptime parameters can")
         bound = parameter.type.name if parameter.role == "type" and isinstance(parameter.type, TypeVariable) else name
         return bound, argument_for(parameter, value, signature.generics)

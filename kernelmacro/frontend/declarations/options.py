@@ -110,13 +110,16 @@ class OptionValues:
         return tuple(flag for flag in FAST_MATH if flag in chosen)
 
     def over(self, argument: Argument) -> Formula | tuple[Formula, ...]:
-        if not (shape := self.formulas.shape(argument.value, least=0)):
+        if not (shape := self.formulas.shape(argument.value, least=0, ranges=True)):
             raise error(self.scope.span(argument.value), "`over` needs an axis", "`over=1` runs the kernel once")
         return shape
 
     def launch_shape(self, argument: Argument) -> tuple[Formula, ...]:
         shape = self.formulas.shape(argument.value, least=0 if argument.keyword == "grid" else 1)
         axes = shape if isinstance(shape, tuple) else (shape,)
+        if starred := next((axis for axis in axes if axis.startswith("*")), None):
+            message = f"`{argument.keyword}` has 1 to 3 axes, and `{starred[1:]}` may have any number"
+            raise error(self.scope.span(argument.value), message, f"use `over`, or `math.prod({starred[1:]})`")
         if not 1 <= len(axes) <= 3:
             message = f"`{argument.keyword}` has 1 to 3 axes, not {len(axes)}"
             raise error(self.scope.span(argument.value), message, "they are `(x, y, z)`")

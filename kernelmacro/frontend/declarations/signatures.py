@@ -17,6 +17,7 @@ from kernelmacro.frontend.declarations.type_reader import TypeReader
 from kernelmacro.frontend.errors import Errors, blame, error
 from kernelmacro.frontend.items import NotUsable, StructConstant, StructItem
 from kernelmacro.frontend.parse.names import free_reads
+from kernelmacro.frontend.patterns import parts
 from kernelmacro.frontend.values import as_type, describe, freeze, sized
 from kernelmacro.model.signature import Frozen, Generic, Parameter, Signature
 from kernelmacro.model.types import (
@@ -30,6 +31,7 @@ from kernelmacro.model.types import (
     TypeVariable,
     VectorType,
     members,
+    starred_axis,
 )
 
 _Passing = Literal["positional", "either", "keyword"]
@@ -57,11 +59,14 @@ class SignatureReader:
                 errors.add(scope.span(argument), f"`{stars}{argument.arg}` is not supported in device code", remedy)
         self.can_be_left_open = len(errors) == mistakes_before  # the body knows all its names
         # A length may name another parameter, whose type must be known by then.
-        for argument, passing, _ in sorted(declared, key=lambda each: self._names_a_parameter(each[0])):
+        for argument, passing, default in sorted(declared, key=lambda each: self._names_a_parameter(each[0])):
             parameter = Parameter(argument.arg, None)
             with errors.collect():
-                parameter = self._parameter(argument)
+                parameter = self._perhaps_optional(argument, default)
             self.parameters[argument.arg] = parameter._replace(passing=passing)
+        if len(errors) == mistakes_before:
+            with errors.collect():
+                self.generics.check_axes()
         self.returns = None
         with errors.collect():
             self.returns = self._result()
@@ -86,16 +91,28 @@ class SignatureReader:
     def _names_a_parameter(self, argument: ast.arg) -> bool:
         return bool(argument.annotation) and any(chain[0] in self.parameters for chain, _ in free_reads(argument))
 
-    def _parameter(self, argument: ast.arg) -> Parameter:
+    def _perhaps_optional(self, argument: ast.arg, default: ast.expr | None) -> Parameter:
+        node = argument.annotation and self.types.unquoted(argument.annotation)
+        inner = node and self.types.without_none(node)
+        parameter = self._parameter(argument, inner or node)
+        if not inner and not (isinstance(default, ast.Constant) and default.value is None):
+            return parameter
+        if parameter.role == "type" or self.kind == "extern":
+            what, remedy = "a `type[...]` parameter", "give it a default, such as `f32`"
+            if self.kind == "extern":
+                what, remedy = "an extern's parameter", "declare a second extern that leaves it out"
+            raise error(self.scope.span(argument), f"{what} cannot be `None`", remedy)
+        return parameter._replace(optional=parameter.type is not None)
+
+    def _parameter(self, argument: ast.arg, node: ast.expr | None) -> Parameter:
         name, span = argument.arg, self.scope.span(argument)
         if name in self.generics.names:
             raise error(span, f"`{name}` is both a generic and a parameter", "rename one; an extent needs no parameter")
-        if argument.annotation is None:
+        if node is None:
             if self.is_strict:
                 remedy = f"write its type, as in `{name}: f32` or `{name}: Array[f32]`"
                 raise error(span, f"the {self.kind}'s parameter `{name}` needs an annotation", remedy)
             return Parameter(name, None)
-        node = self.types.unquoted(argument.annotation)
         head = self.types.head(node)
         inner = self.types.unquoted(node.slice) if isinstance(node, ast.Subscript) else None
         if get_origin(head) is language.Comptime:  # through an alias
@@ -130,7 +147,9 @@ class SignatureReader:
         if self.kind == "kernel":
             remedy = "write the result to a `MutArray` parameter"
             raise error(self.scope.span(node), "a kernel cannot return a value", remedy)
-        return self.types.read(node) if self.is_strict else self.types.read_if_complete(node)
+        declared = self.types.read(node) if self.is_strict else self.types.read_if_complete(node)
+        # A result whose number of axes depends on the call is taken as it is.
+        return None if declared and any(starred_axis(part) is not None for part in parts(declared)) else declared
 
     def _default(self, parameter: Parameter, node: ast.expr) -> Frozen:
         if any(chain[0] in self.generics.names for chain, _ in free_reads(node)):
@@ -174,7 +193,7 @@ def argument_for(parameter: Parameter, value: Any, generics: Iterable[Generic]) 
     if parameter.role == "type" and isinstance(parameter.type, TypeVariable):
         name = parameter.type.name
         return type_for(next(generic for generic in generics if generic.name == name), value)
-    if not _fits(value, parameter.type):
+    if not _fits(value, parameter.type) and not (value is None and parameter.optional):
         is_array = isinstance(parameter.type, ArrayType)
         remedy = "an array is passed at each launch" if is_array else "give it a value of that type, or change the type"
         raise NotUsable(f"`{parameter.name}` is `{parameter.type}`, so it cannot be {describe(value)}", remedy)

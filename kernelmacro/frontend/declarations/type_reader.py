@@ -36,7 +36,7 @@ class TypeReader:
 
     def __init__(self, scope: Environment, generics: Generics, parameters: Mapping[str, Parameter | None]) -> None:
         self.scope, self.generics, self.parameters = scope, generics, parameters
-        self.formulas = Formulas(scope, generics.names, parameters, lambda name: generics.use(name, "extent"))
+        self.formulas = Formulas(scope, generics, parameters, lambda name: generics.use(name, "extent"))
 
     def read(self, node: ast.expr) -> Type:
         """The type that the annotation names."""
@@ -57,6 +57,21 @@ class TypeReader:
             return parse_expression(node.value, self.scope.syntax, self.scope.span(node), node.col_offset + 1)
         return node
 
+    def without_none(self, node: ast.expr) -> ast.expr | None:
+        """The `X` of `X | None`, `Optional[X]` or `Union[X, None]`."""
+        choices: list[ast.expr] = []
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+            choices = [node.left, node.right]
+        elif isinstance(node, ast.Subscript):
+            head, arguments = self.head(node), node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+            if head is typing.Annotated and arguments:
+                return self.without_none(self.unquoted(arguments[0]))
+            choices = (
+                [*arguments, ast.Constant(None)] if head is typing.Optional else arguments * (head is typing.Union)
+            )
+        others = [choice for choice in choices if not (isinstance(choice, ast.Constant) and choice.value is None)]
+        return self.unquoted(others[0]) if len(others) == 1 and len(choices) == 2 else None
+
     def head(self, node: ast.expr) -> Any:
         """The value of `X` in `X` or `X[...]`, or None if it is generic."""
         head = node.value if isinstance(node, ast.Subscript) else node
@@ -71,10 +86,10 @@ class TypeReader:
         named = self.parameters.get(node.id) if isinstance(node, ast.Name) else None
         if named and named.role == "type" and isinstance(named.type, TypeVariable):
             return named.type
+        if self.without_none(node):
+            remedy = "make it a parameter of its own, or hold a stand-in such as an empty array"
+            raise Incomplete("only a whole parameter can be `None`", remedy)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
-            if any(isinstance(side, ast.Constant) and side.value is None for side in (node.left, node.right)):
-                remedy = "pass a stand-in such as an empty array, with a `Comptime[bool]` that says whether to use it"
-                raise Incomplete("a parameter or field cannot be `None`", remedy)
             raise Incomplete("a parameter or field has one type, not a union", "use a generic, as in `[T: (f32, f64)]`")
         if isinstance(node, ast.Subscript) and (subscripted := self._subscripted(node)):
             return subscripted
@@ -120,8 +135,7 @@ class TypeReader:
             return composites.tuple_type([self._inner(argument) for argument in arguments])
         if (head is language.Array or head is language.MutArray) and arguments:
             element = self._inner(arguments[0])
-            shape = tuple(map(self._length, arguments[1:])) or (None,)
-            return composites.array_type(element, shape, head is language.MutArray)
+            return composites.array_type(element, self._shape(arguments[1:]), head is language.MutArray)
         if head is language.Vector and len(arguments) == 2:
             return composites.vector_type(self._inner(arguments[0]), self._compile_time_length(arguments[1]))
         if head is language.Real and len(arguments) == 1:
@@ -144,11 +158,27 @@ class TypeReader:
             raise error(self.scope.span(node), "a type is needed here", "it comes first, as in `Array[f32, :, :]`")
         return self.read_if_complete(node) or self._read(self.unquoted(node))
 
+    def _shape(self, nodes: list[ast.expr]) -> tuple[int | Formula | None, ...]:
+        match nodes:
+            case []:
+                return (None,)
+            case [ast.Tuple([])]:
+                return ()
+        if len(starred := [node for node in nodes if isinstance(node, ast.Starred)]) > 1:
+            remedy = "keep one, since a shape would not say where the first ends"
+            raise error(self.scope.span(starred[1]), "an array can have only one starred generic", remedy)
+        return tuple(self.generics.spread(n.value) if isinstance(n, ast.Starred) else self._length(n) for n in nodes)
+
     def _length(self, node: ast.expr) -> int | Formula | None:
         if isinstance(node, ast.Slice):
             if node.lower or node.upper or node.step:
                 raise error(self.scope.span(node), "a length cannot be a slice", "write `:` alone for any length")
             return None
+        if isinstance(node, ast.Constant) and node.value is ...:
+            remedy = "for any number of axes, declare `def f[*B](...)` and write `Array[f32, *B]`"
+            raise error(self.scope.span(node), "a length cannot be `...`", remedy)
+        if isinstance(node, ast.Starred):
+            raise error(self.scope.span(node), "only an array's shape can have a star", "give one length")
         if (
             isinstance(node, ast.Name)
             and self.formulas.is_constant(node)
@@ -163,7 +193,7 @@ class TypeReader:
         length = self._length(node)
         for name in sorted(names_in(length)) if isinstance(length, str) else ():
             self.generics.require_at_compile_time(name)
-            if (parameter := self.parameters.get(name)) and parameter.role == "value":
+            if name in self.generics.axes or ((parameter := self.parameters.get(name)) and parameter.role == "value"):
                 message = f"this length is needed at compile time, and `{name}` is known only at the launch"
                 raise error(self.scope.span(node), message, "use a constant, or a `Comptime[int]` parameter")
         return length

@@ -1,4 +1,4 @@
-"""Parses a source into Python's own tree, with `def f[T](...)` on every supported Python, and checks its size."""
+"""Parses a source into Python's own tree, with `def f[T]` and `x[*b]` on every Python, and checks its size."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tokenize import TokenInfo
 
 from kernelmacro.frontend.errors import error
 from kernelmacro.frontend.limits import MAX_TERMS
+from kernelmacro.frontend.parse.stars import hide_stars, restore_stars
 from kernelmacro.model.diagnostics import CompileError, Span
 from kernelmacro.model.snapshot import Source
 
@@ -94,11 +95,12 @@ def _parse(text: str, plain: bool) -> Syntax:
     operators, (line, column) = _longest_expression(tokens)
     if operators > _MOST_OPERATORS:
         raise _TooLong(line, column)
-    text = _hide_type_parameters(syntax, tokens)
+    text, stars = hide_stars(_hide_type_parameters(syntax, tokens), tokens)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # compiling the host code shows them, with the file's name
             syntax.tree = ast.parse(text, "")
+            restore_stars(syntax.tree, stars)
             if not plain:
                 check_terms(syntax, syntax.tree)
                 compile(text, "", "exec", dont_inherit=True)  # finds what the grammar allows, such as a stray `break`
@@ -246,12 +248,20 @@ def parse_tokens(source: Source, syntax: Syntax, tokens: Sequence[TokenInfo]) ->
     return parse_expression("\n".join(lines), syntax, token_span(source, tokens[0], tokens[-1]), offset)
 
 
+def expression_of(text: str) -> ast.expr:
+    """The tree of an expression, whose first line starts at column 1. Raises SyntaxError."""
+    text = f"({text}\n)"
+    text, stars = hide_stars(text, (token for token in tokens_of(io.StringIO(text)) if token.type not in _LAYOUT))
+    restore_stars(expression := ast.parse(text, mode="eval").body, stars)
+    return expression
+
+
 def parse_expression(text: str, syntax: Syntax, span: Span, offset: int) -> ast.expr:
     """Parses text that begins on the span's line, `offset` bytes in."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            expression = ast.parse(f"({text}\n)", mode="eval").body
+            expression = expression_of(text)
         check_terms(syntax, expression)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as failure:
         raise _unparsable(span, failure) from None

@@ -86,6 +86,8 @@ def describe(value: Any, device: Device) -> Borrowed:
         if found is not None:
             return found
     remedy = "; convert it with np.asarray" if isinstance(value, list | tuple | range) else ""
+    if isinstance(value, int | float | complex | np.number):
+        remedy = "; np.array(value, dtype) makes one with no axes"
     raise ArgumentError(f"expected an array, but got {type(value).__name__}{remedy}")
 
 

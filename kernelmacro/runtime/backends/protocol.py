@@ -6,7 +6,7 @@ Guards, launch shapes and their limits, staging, fault records and printing are 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -29,6 +29,12 @@ LaunchShape: TypeAlias = tuple[tuple[int, ...], Dim3, int]
 Launch: TypeAlias = Callable[[tuple[int, ...], Dim3, bytes, int, None], object]
 # On a GPU: launch(shape, the slots' values, the record's address, stream), which packs them into the driver's memory.
 GpuLaunch: TypeAlias = Callable[[LaunchShape, Sequence[Any], int, int], None]
+
+
+class RangeSizes(tuple[int, ...]):
+    """The sizes of an `over` that has a `range`. A back end needs the ranges only to name an index in a message."""
+
+    ranges: Sequence[range]
 
 
 class Limits(NamedTuple):
@@ -60,8 +66,8 @@ class Call(NamedTuple):
     # Every parameter. Arrays are NumPy's, in place; scalars have their declared type; tuples and vectors are tuples;
     # a struct is a copy of the same class with such fields; Comptime and type arguments are as the user wrote them.
     arguments: dict[str, Any]
-    extents: dict[str, int]  # Comptime ones too
-    over: tuple[int, ...] | None
+    extents: Mapping[str, int | tuple[int, ...]]  # Comptime ones too, and a tuple for each `*B`
+    over: tuple[range, ...] | None
     grid: Dim3  # for an `over` kernel, the shape that a GPU would get
     block: Dim3
     cluster: Dim3 | None

@@ -3,6 +3,7 @@
 `description` says what a kernel asks of its calls. `launch.full.check_call` runs the steps in this order:
 
     arguments     takes structs and tuples apart, and reads each array
+    choice        picks the case, if there are optional parameters or a `*B`
     inference     finds the type variables
     binding       checks dtypes, ranks, scalars and lengths, and finds the extents
     array_guards  checks each array's memory; this is the only step that needs addresses

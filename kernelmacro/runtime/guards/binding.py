@@ -53,8 +53,13 @@ def bind(description: Description, given: Mapping[str, Any], read: Reader = lamb
 
     An array may be any object with a `shape` and a NumPy `dtype`, such as a framework's tracer.
     """
-    whole = [((name,), declared, given[name]) for name, declared in description.parameters.items()]
-    arguments = take_apart(description, whole, read)
+    if description.cases is None:
+        whole = [((name,), declared, given[name]) for name, declared in description.parameters.items()]
+        arguments = take_apart(description, whole, read)
+    else:
+        from kernelmacro.runtime.guards.choice import choose
+
+        description, arguments = choose(description, given, read)
     inference = infer(description, given, arguments)
     compound = {name: value for name, value in inference.bindings.items() if isinstance(value, COMPOUND)}
     if compound:
@@ -94,6 +99,8 @@ class _Binder:
             if name in self._description.fixed:
                 bindings[name] = frozen.settle(signature, name, bindings)
             if role == "comptime":
+                if given[name] is not None and bindings.get(name, 0) is None:
+                    _check_linked(None, given[name])  # an array, perhaps, which cannot be frozen
                 value = frozen.settle(signature, name, {**bindings, name: frozen.freeze(given[name])})
                 _check_linked(bindings.setdefault(name, value), value)
                 self.bound.names[name] = frozen.in_formula(value)
@@ -168,7 +175,7 @@ class _Binder:
                     raise ArgumentError(self._wrong_length(length, expected))
         except ArgumentError:
             raise
-        except (ArithmeticError, ValueError) as error:
+        except (ArithmeticError, ValueError, TypeError, IndexError) as error:
             raise ArgumentError(f"its declared length cannot be worked out: {error}") from None
 
     def _given(self, length: Length) -> int:
@@ -212,5 +219,5 @@ def length_of(wanted: int | Formula, names: Mapping[str, Any], bindings: Binding
 
 
 def _check_linked(linked: Any, given: Any) -> None:
-    if linked is not given and frozen.key(linked) != frozen.key(given):
+    if linked is not given and (linked is None or frozen.key(linked) != frozen.key(given)):
         raise ArgumentError(f"expected {linked!r}, which link() fixed, but got {shown(given)}")

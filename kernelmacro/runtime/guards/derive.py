@@ -14,6 +14,7 @@ from kernelmacro.runtime.guards.geometry import dim3
 from kernelmacro.runtime.guards.scalars import convert, shown
 
 _ADDRESS_TYPES = ("dynamic", "i32", "i64")
+_MOST_AXES = 32
 _FLAGS = ("unchecked", "may_alias", "strict_math", "debug_symbols", "debug", "audit_ranges")
 
 
@@ -36,11 +37,18 @@ def link(kernel: str, signature: Signature, fixed: Bindings, values: Mapping[str
                 name = str(parameters[name].type)
             if name in generics and generics[name].kind == "type":
                 new = frozen.type_argument(generics[name], value)
+            elif name in generics and generics[name].kind == "axes":
+                if type(new := value) is not int or not 0 <= value <= _MOST_AXES:
+                    raise ArgumentError(f"expected its number of axes, up to {_MOST_AXES}, but got {shown(value)}")
+            elif value is None and name in signature.optional:
+                new = None
             elif name in generics:
                 if (new := convert(value, INT)) < 0:
                     raise ArgumentError(f"expected a length, but got {new}")
             elif name in parameters:
                 new = frozen.settle(signature, name, {**bindings, name: frozen.freeze(value)})
+            elif name in signature.optional:
+                raise ArgumentError(f"expected None, as only a scalar can be fixed to a value, but got {shown(value)}")
             else:
                 raise _unknown(
                     "the kernel has no generic, Comptime or scalar of that name", name, generics | parameters

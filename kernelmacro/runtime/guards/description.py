@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kernelmacro.model.records import FrozenRecord, NamedTuple
 from kernelmacro.model.signature import Autotune, Bindings, Options, Signature
 from kernelmacro.model.types import ArrayType, Formula, Type, TypeVariable, VectorType, members, substitute
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.guards.formulas import names_in
+
+if TYPE_CHECKING:
+    from kernelmacro.model.cases import Case
 
 Path: TypeAlias = tuple[str | int, ...]  # a parameter, then fields and item numbers
 
@@ -38,9 +41,18 @@ class Description(FrozenRecord):
     fixed: Bindings = {}  # by `link`  # noqa: RUF012
     namespace: dict[str, Any] = {}  # the globals of the kernel's module  # noqa: RUF012
     compound_types: Bindings = {}  # the type variables that a call binds to a struct, tuple or vector  # noqa: RUF012
+    # If the kernel has optional parameters or a `*B`, a call gets the description of its own case, which has these.
+    case: Case | None = None
+    chosen: Bindings = {}  # its ranks, and what no argument decides  # noqa: RUF012
+    declared_options: Options | None = None
 
     def changed(self, **changes: Any) -> Description:
         return Description(*(changes.get(field, getattr(self, field)) for field in self.__match_args__))
+
+    @cached_property
+    def cases(self) -> dict[Any, Description] | None:
+        """The cases that calls have chosen so far, or None if the signature has only one."""
+        return {} if self.signature.has_cases else None
 
     @cached_property
     def parameters(self) -> dict[str, Type]:
@@ -50,7 +62,7 @@ class Description(FrozenRecord):
 
     @cached_property
     def extents(self) -> dict[str, str]:
-        """The kind of each: "extent" or "comptime_extent"."""
+        """The kind of each: "extent" or "comptime_extent"; or "axes", until a case is chosen."""
         return {generic.name: generic.kind for generic in self.signature.generics if generic.kind != "type"}
 
     @cached_property
@@ -113,9 +125,10 @@ class Description(FrozenRecord):
 
     def compiler_options(self) -> Options:
         """The options, with checks turned on if the environment asks for that."""
-        if self.options.unchecked and os.environ.get("KERNELMACRO_CHECKS", "0") not in ("", "0"):
-            return self.options._replace(unchecked=False)
-        return self.options
+        options = self.declared_options or self.options
+        if options.unchecked and os.environ.get("KERNELMACRO_CHECKS", "0") not in ("", "0"):
+            return options._replace(unchecked=False)
+        return options
 
     def refusal(self, path: Path, reason: object) -> ArgumentError:
         """The error for one argument, or for the whole call if the path is empty."""

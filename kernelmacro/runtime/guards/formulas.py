@@ -36,8 +36,9 @@ def _shift(value: Any, count: Any) -> Any:
     return value << count
 
 
+_FUNCTIONS = FORMULA_FUNCTIONS | {"range": range}  # for an axis of `over`
 # No parameter can have these names.
-_GLOBALS = {"__builtins__": FORMULA_FUNCTIONS, "<int>": _within_int, "<Pow>": _power, "<LShift>": _shift}
+_GLOBALS = {"__builtins__": _FUNCTIONS, "<int>": _within_int, "<Pow>": _power, "<LShift>": _shift}
 
 
 def _guarded(node: ast.AST, run_time: frozenset[str]) -> Any:
@@ -69,7 +70,7 @@ def names_in(formula: Formula) -> tuple[str, ...]:
     """The extents and parameters that the formula reads."""
     if formula.isidentifier():
         return (formula,)
-    called = [name for name in FORMULA_FUNCTIONS if f"{name}(" in formula]  # else a parameter may have that name
+    called = [name for name in _FUNCTIONS if f"{name}(" in formula]  # else a parameter may have that name
     return tuple(name for name in compile(formula, "<annotation>", "eval").co_names if name not in called)
 
 

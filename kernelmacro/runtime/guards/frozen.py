@@ -168,7 +168,7 @@ def settle(signature: Signature, name: str, bindings: Bindings) -> Frozen:
     """A binding's value converted to its parameter's declared type, with the type variables in `bindings`."""
     frozen = bindings[name]
     parameter = next((parameter for parameter in signature.parameters if parameter.name == name), None)
-    if parameter is None or parameter.type is None:
+    if parameter is None or parameter.type is None or (frozen is None and parameter.optional):
         return frozen
     declared = parameter.type if isinstance(parameter.type, str) else substitute(parameter.type, bindings)
     if parameter.role == "comptime":

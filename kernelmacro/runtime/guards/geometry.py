@@ -12,8 +12,8 @@ from kernelmacro.model.instance import Instance
 from kernelmacro.model.layout import NARROW_LIMIT, WIDE_LIMIT, in_shared_memory
 from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.targets import WARP_SIZE
-from kernelmacro.model.types import Formula
-from kernelmacro.runtime.backends.protocol import Dim3, Limits
+from kernelmacro.model.types import Formula, ceil_div
+from kernelmacro.runtime.backends.protocol import Dim3, Limits, RangeSizes
 from kernelmacro.runtime.errors import LaunchError, ShapeError
 from kernelmacro.runtime.guards import formulas
 from kernelmacro.runtime.guards.binding import Bound
@@ -79,7 +79,7 @@ def resolve(bound: Bound, explicit: GridAndBlock | None, limits: Limits) -> Geom
     block = _declared(bound, "block", options.block) if options.block and (known_early or not explicit) else None
     cluster = _declared(bound, "cluster", options.cluster) if options.cluster else None
     if options.over is not None:
-        found = cover(_over_sizes(kernel, options.over, bound), limits)
+        found = cover(_over_sizes(bound), limits)
     elif explicit is not None:
         found = Geometry(*explicit, None, cluster, _is_within(bound, options.grid, explicit[0]))
     elif options.grid is None or block is None:
@@ -117,15 +117,31 @@ def check_unread_axes(kernel: str, axes: Iterable[int], geometry: Geometry) -> N
             )
 
 
-def _over_sizes(kernel: str, over: Formula | tuple[Formula, ...], bound: Bound) -> tuple[int, ...]:
-    sizes = []
-    for axis in (over,) if isinstance(over, str) else over:
-        if not isinstance(size := evaluate(bound, "over", axis), int):
-            raise ShapeError(f"{kernel}(): over={axis} must be an int, but is {size!r}; divide with //")
-        sizes.append(max(0, size))  # as range() does
+def over_ranges(bound: Bound) -> list[range]:
+    """The indices along each axis of `over`."""
+    kernel, over, found = bound.description.name, bound.description.options.over, []
+    for axis in (over,) if isinstance(over, str) else over or ():
+        if isinstance(points := evaluate(bound, "over", axis), int):
+            points = range(points)
+        elif not isinstance(points, range):
+            raise ShapeError(f"{kernel}(): over={axis} must be an int, but is {points!r}; divide with //")
+        elif points and abs(points.stop - points.start) > WIDE_LIMIT:
+            raise LaunchError(f"{kernel}: the ends of over={points} are more than {WIDE_LIMIT} apart")
+        found.append(points)
+    return found
+
+
+def _over_sizes(bound: Bound) -> tuple[int, ...]:
+    """With no axes, as for `over=B` where `B` is empty, there is one point."""
+    kernel, ranges = bound.description.name, over_ranges(bound)
+    sizes = [max(0, ceil_div(axis.stop - axis.start, axis.step)) for axis in ranges] or [1]
     if prod(sizes) > WIDE_LIMIT:
         raise LaunchError(f"{kernel}: over has {prod(sizes)} points, past the limit of {WIDE_LIMIT}")
-    return tuple(sizes)
+    if all(axis.start == 0 and axis.step == 1 for axis in ranges):
+        return tuple(sizes)
+    counted = RangeSizes(sizes)
+    counted.ranges = ranges
+    return counted
 
 
 def cover(over: tuple[int, ...], limits: Limits) -> Geometry:

@@ -39,7 +39,7 @@ from kernelmacro.runtime.modules import items
 
 def infer(description: Description, given: Mapping[str, Any], arguments: list[Argument]) -> Inference:
     """Binds every type variable, or raises ArgumentError. `given` has the call's values by parameter."""
-    inference = Inference(description.signature.generics, dict(description.fixed), description.namespace)
+    inference = Inference(description.signature.generics, description.chosen | description.fixed, description.namespace)
     path: Path = ()
     try:
         for parameter in description.signature.parameters:

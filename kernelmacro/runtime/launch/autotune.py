@@ -41,7 +41,6 @@ class Tuning:
         assert description.autotune is not None
         self._description, self._family, self._queue = description, family, queue
         self._arguments, self._explicit, self._names = arguments, explicit, names
-        self._key_formulas = description.autotune.key
         listed = dict(description.autotune.candidates)
         self._candidates = [
             {name: frozen.thaw(value, description.namespace) for name, value in zip(names, values, strict=True)}
@@ -96,7 +95,8 @@ class Tuning:
     def _key(self, bound: Bound) -> str:
         """What a winner is stored under: the device, all that is not tuned, and `key` rounded up to powers of two."""
         others = {name: value for name, value in bound.bindings.items() if name not in self._names}
-        values = [formulas.value_of(formula, bound.names) for formula in self._key_formulas]
+        assert bound.description.autotune is not None
+        values = [formulas.value_of(formula, bound.names) for formula in bound.description.autotune.key]
         buckets = [
             max(0, int(v) - 1).bit_length() if isinstance(v, int | float) and abs(v) < inf else v for v in values
         ]
@@ -109,8 +109,8 @@ class Tuning:
 
     def _time(self, number: int) -> float:
         """The least of several runs' milliseconds, each on fresh copies of what the kernel writes."""
-        queue, device, mutable = self._queue, self._queue.device, self._description.mutable
         bound, shape = self._guard(number)  # type: ignore[misc]
+        queue, device, mutable = self._queue, self._queue.device, bound.description.mutable
         hosted = (path for path, array in bound.arrays.items() if array.host is not None)
         copied = mutable.union(p for p in hosted if not (device.on_host and has_whole_strides(bound.arrays[p])))
         scratch = {path: copies.scratch_like(queue, bound.arrays[path]) for path in copied}

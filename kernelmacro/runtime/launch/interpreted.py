@@ -15,7 +15,7 @@ from kernelmacro.runtime.device.queues import Queue
 from kernelmacro.runtime.guards.arguments import members_of
 from kernelmacro.runtime.guards.binding import Bound
 from kernelmacro.runtime.guards.description import Path
-from kernelmacro.runtime.guards.geometry import Geometry, check_unread_axes, needs_general
+from kernelmacro.runtime.guards.geometry import Geometry, check_unread_axes, needs_general, over_ranges
 from kernelmacro.runtime.launch.family import Family
 from kernelmacro.runtime.memory import host_view
 from kernelmacro.runtime.modules import items
@@ -29,11 +29,13 @@ def interpret(family: Family, queue: Queue, given: Mapping[str, Any], bound: Bou
     for name, passed in description.parameters.items():
         arguments[name] = _rebuild((name,), substitute(passed, bound.bindings), given[name], bound)
     for name, declared, role, *_ in family.signature.parameters:
-        if role == "comptime" and isinstance(declared, ScalarType):
+        if role == "comptime" and bound.bindings[name] is not None and isinstance(declared, ScalarType):
             arguments[name] = bound.bindings[name]
+    signature = family.signature._replace(parameters=description.signature.parameters)
+    extents = description.case.regrouped(bound.extents) if description.case else bound.extents
     call = Call(
-        *(family.ref, family.namespace, family.signature, bound.bindings, options, arguments, bound.extents),
-        *(shape.over, shape.grid, shape.block, shape.cluster),
+        *(family.ref, family.namespace, signature, bound.bindings, options, arguments, extents),
+        *(None if shape.over is None else tuple(over_ranges(bound)), shape.grid, shape.block, shape.cluster),
     )
     with ordered(queue, bound.uses):
         queue.device.interpret(call)

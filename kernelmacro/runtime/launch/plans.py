@@ -88,7 +88,8 @@ def _is_plain(description: Description, launch: Launch) -> bool:
         return False
     # The stub passes an argument of the type `T` as one number.
     variables = (path for path, part in description.parts.items() if isinstance(part, TypeVariable))
-    return all(path in bound.scalars and isinstance(bound.scalars[path].type, ScalarType) for path in variables)
+    given = (path for path in variables if path[0] in bound.description.parameters)
+    return all(path in bound.scalars and isinstance(bound.scalars[path].type, ScalarType) for path in given)
 
 
 def _size_slots(launch: Launch) -> list[int]:

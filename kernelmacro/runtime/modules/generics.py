@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from kernelmacro.model.cases import names_used, with_lengths
 from kernelmacro.model.promotion import promote
 from kernelmacro.model.types import (
     ArrayType,
@@ -34,10 +35,14 @@ def generic(names: tuple[str, ...], patterns: dict[str, Type]) -> Callable[[Call
         def call(*args: Any, **kwargs: Any) -> Any:
             arguments = signature.bind(*args, **kwargs)
             arguments.apply_defaults()
-            inference = _Inference()
+            inference, left_out = _Inference(), dict[str, Any]()
             for name, pattern in patterns.items():
-                inference.match(pattern, arguments.arguments[name])
-            found = {name: number.python_type for name, number in inference.from_numbers.items()} | inference.found
+                if (value := arguments.arguments[name]) is None:
+                    left_out |= _left_out(pattern)
+                else:
+                    inference.match(pattern, value)
+            numbers = {name: number.python_type for name, number in inference.from_numbers.items()}
+            found = left_out | numbers | inference.found
             if unknown := [name for name in names if name not in found]:
                 raise TypeError(f"{function.__qualname__}() cannot infer `{unknown[0]}` from these arguments")
             return function(*args, **kwargs, **{name: found[name] for name in names})
@@ -46,6 +51,14 @@ def generic(names: tuple[str, ...], patterns: dict[str, Type]) -> Callable[[Call
         return call
 
     return decorate
+
+
+def _left_out(pattern: Type) -> dict[str, Any]:
+    """What the generics of an optional parameter are, if it is None and no other argument decides them."""
+    if not isinstance(pattern, ArrayType):
+        return dict.fromkeys(names_used(pattern), np.float64)
+    starred = {length[1:]: () for length in pattern.shape if isinstance(length, str) and length.startswith("*")}
+    return dict.fromkeys(names_used(pattern), 0) | starred | _left_out(pattern.element)
 
 
 class _Inference:
@@ -65,10 +78,10 @@ class _Inference:
                 self.found.setdefault(pattern.name, type(value))
         elif isinstance(pattern, ArrayType):
             self.match(pattern.element, value.dtype)
-            self._lengths(pattern.shape, value.shape)
+            self._lengths(with_lengths(pattern, value.shape))
         elif isinstance(pattern, VectorType):
             self.match(pattern.element, getattr(value, "element", value[0]))
-            self._lengths((pattern.length,), (len(value),))
+            self._lengths([(pattern.length, len(value))])
         elif isinstance(pattern, TupleType):
             for item, member in zip(pattern.items, value, strict=True):
                 self.match(item, member)
@@ -88,7 +101,7 @@ class _Inference:
             for name, field in pattern.fields:
                 self.match(field, value[name] if isinstance(value, np.void | np.dtype) else getattr(value, name))
 
-    def _lengths(self, wanted: tuple[int | str | None, ...], lengths: tuple[int, ...]) -> None:
-        for name, length in zip(wanted, lengths, strict=False):
+    def _lengths(self, pairs: Iterable[tuple[int | str | None, Any]]) -> None:
+        for name, length in pairs:
             if isinstance(name, str):
                 self.found.setdefault(name, length)

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir.builder import new_temporary
-from kernelmacro.compiler.lower.calling import effects
+from kernelmacro.compiler.lower.calling import cases, effects
 from kernelmacro.compiler.lower.calling.notes import describe_arguments, describe_bindings
 from kernelmacro.compiler.lower.data import bools, structs
 from kernelmacro.compiler.lower.data.arithmetic import any_of, compute
@@ -72,6 +72,9 @@ def _match_signature(
     frame: Frame, signature: Signature, given: Env, outer: Sequence[Generic] = (), known: Env | None = None
 ) -> Env:
     """Fits the given values to their annotations, in place. Returns the generics that they decide."""
+    if signature.has_cases:
+        case, left_open = cases.case_of(signature, given)
+        return cases.regrouped(case, _match_signature(frame, case.signature, given, outer, left_open | (known or {})))
     decided, pairs = dict(known or {}), []
     for parameter in signature.parameters:
         value = given.get(parameter.name, NONE)

@@ -70,19 +70,24 @@ def key_of(value: Value, node: ast.expr | None) -> Key:
 def evaluate_key(frame: Frame, base: partial[Value], node: ast.expr) -> tuple[Value, Key]:
     """Evaluates what is subscripted, and then the subscript."""
     parts = node.elts if isinstance(node, ast.Tuple) else [node]
-    if any(isinstance(part, ast.Starred) for part in parts):
-        parts = [node]
     written = [w for p in parts for w in ((p.lower, p.upper, p.step) if isinstance(p, ast.Slice) else (p,)) if w]
-    subject, *values = frame.in_order([base, *(partial(elements.value_of, frame, each) for each in written)])
+    subject, *values = frame.in_order([base, *(partial(_part_of_key, frame, each) for each in written)])
     indices = {each: Index(value, has_leading_minus(each), each) for each, value in zip(written, values, strict=True)}
     if len(parts) == 1 and parts[0] is node and not isinstance(node, ast.Slice):
         return subject, key_of(values[0], node)
-    return subject, [
-        Slice(*(indices[bound] if bound else Index(NONE) for bound in (part.lower, part.upper, part.step)))
-        if isinstance(part, ast.Slice)
-        else indices[part]
-        for part in parts
-    ]
+    key: Key = []
+    for part in parts:
+        if isinstance(part, ast.Slice):
+            key.append(Slice(*(indices[end] if end else Index(NONE) for end in (part.lower, part.upper, part.step))))
+        else:
+            key += key_of(indices[part].value, part) if isinstance(part, ast.Starred) else [indices[part]]
+    return subject, key
+
+
+def _part_of_key(frame: Frame, node: ast.expr) -> Value:
+    return elements.value_of(
+        frame, ast.copy_location(ast.Tuple([node]), node) if isinstance(node, ast.Starred) else node
+    )
 
 
 @lowers(ast.Subscript)
@@ -162,6 +167,8 @@ def _compile_time_slice(frame: Frame, part: Slice) -> slice:
 def _of_static(frame: Frame, base: Static, key: Key) -> Value:
     if isinstance(base.value, str) and isinstance(key[0], Slice):
         return Static(base.value[_compile_time_slice(frame, key[0])])
+    if base.value is None:
+        raise NotUsable("this is `None`, which cannot be indexed", "put it under `if ... is not None:`")
     if isinstance(base.value, KernelItem):
         raise refusal_to_launch(base.value)
     if base.value in (language.Array, language.MutArray):

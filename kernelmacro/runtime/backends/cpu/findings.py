@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelmacro.model.instance import Site
 from kernelmacro.model.targets import WARP_SIZE
+from kernelmacro.runtime.backends.protocol import RangeSizes
 from kernelmacro.runtime.errors import Position, RaceError
 
 _USES = ("read", "written", "read atomically", "written atomically", "updated atomically")
@@ -98,7 +99,10 @@ def _position(number: int, shape: Sequence[int]) -> Position:
 def _point(thread: Position, block: Position, shape: Sequence[int], sizes: Sequence[int]) -> int | tuple[int, ...]:
     """What `km.index()` gives. The last axis lies along x, the one before along y, and all the others along z."""
     x, y, z = (own + number * size for own, number, size in zip(thread, block, shape, strict=True))
-    return x if len(sizes) == 1 else (*map(int, np.unravel_index(z, sizes[:-2])), y, x)
+    point = (x,) if len(sizes) == 1 else (*map(int, np.unravel_index(z, sizes[:-2])), y, x)
+    if isinstance(sizes, RangeSizes):
+        point = tuple(axis[count] for axis, count in zip(sizes.ranges, point, strict=True))
+    return point if point[1:] else point[0]
 
 
 def _element(finding: Finding, sites: Sequence[Site]) -> str:
