@@ -56,7 +56,7 @@ def results(name: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         combine = _by_function(options[0])
         return dict.fromkeys(values, reduce(combine, [_tree(combine, lanes) for lanes in _warps(values).values()]))
     if operation == "scan" and (options[1] is not None or options[2] is not None):
-        combine = _by_function(options[1])
+        combine, values = _by_function(options[1]), _counted(values) if options[1] is None else values
         scanned = _scan(combine, values, exclusive=options[0])
         return {n: _after_initial(combine, arguments[n][3], total, values[n]) for n, total in scanned.items()}
     if operation in ("any", "all"):
@@ -65,12 +65,16 @@ def results(name: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         # A thread that never entered a loop may still hold the `0.0` that the others have turned into an f32.
         values = dict(zip(values, joined(list(values.values())), strict=True))
     if operation in ("sum", "prod", "scan"):
-        values = {thread: int(value) if number_type(value) is BOOL else value for thread, value in values.items()}
+        values = _counted(values)
     if operation == "scan":
         scanned = _scan(_add, values, exclusive=options[0])
         return {n: _after_initial(_add, None, total, values[n]) for n, total in scanned.items()}
     totals = [_butterfly(COMBINE[operation], lanes) for lanes in _warps(values).values()]
     return dict.fromkeys(arguments, reduce(COMBINE[operation], totals))
+
+
+def _counted(values: dict[int, Any]) -> dict[int, Any]:
+    return {thread: int(value) if number_type(value) is BOOL else value for thread, value in values.items()}
 
 
 def _warps(values: dict[int, Any]) -> dict[int, dict[int, Any]]:

@@ -56,7 +56,13 @@ def test_masks(backend, kernels):
     for mask in (0xFFFFFFFF, 0x8F00A5F2, 0x100):
         kernels.masked(x, mask, out := np.zeros((32, 6), "i8"))
         lanes = np.flatnonzero(mask >> np.arange(32) & 1)
-        columns = lanes[x[lanes].argmax()], 100 + lanes.cumsum(), np.minimum.accumulate(x[lanes]), -1, 0xFFFFFFFF
+        columns = (
+            lanes[x[lanes].argmax()],
+            100 + np.cumsum(x[lanes] > 9),
+            np.minimum.accumulate(x[lanes]),
+            -1,
+            0xFFFFFFFF,
+        )
         wanted = np.broadcast_arrays(*columns, mask & 15 << lanes // 4 * 4)
         np.testing.assert_array_equal(out[lanes].T, wanted)
 

@@ -27,9 +27,10 @@ from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import Path, Static, Struct, Tuple, Value, Vector, View, is_none
 from kernelmacro.compiler.lower.values.leaves import leaves, map_leaves, origins_of
 from kernelmacro.compiler.lower.values.numbers import alternatives, as_number, counts_as_number
-from kernelmacro.compiler.lower.values.types import describe, type_value
+from kernelmacro.compiler.lower.values.types import describe, type_of, type_value
 from kernelmacro.frontend.items import FunctionItem, NotUsable
 from kernelmacro.language.collectives import ALL_LANES
+from kernelmacro.model.types import BOOL, INT
 
 _MOST_WARPS = 32  # in a block
 
@@ -146,6 +147,8 @@ def reduction(site: CallSite, f: Value, value: Value, masks: Sequence[Value]) ->
 
 def scan(site: CallSite, f: Value, value: Value, masks: Sequence[Value], exclusive: bool, initial: Value) -> Value:
     value, initial = _operand(site, value), initial if is_none(initial) else _operand(site, initial)
+    if is_none(f) and type_of(value) is BOOL:  # a sum counts them
+        value = operations.convert(site.frame, as_number(value), INT)
     if not is_none(initial):
         _require_form(site, initial, value, "`initial` must be of the same kind as the value")
     options = [ir.TRUE if exclusive else ir.FALSE, initial, objects.fresh(_zero(value))]
