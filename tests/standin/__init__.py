@@ -26,6 +26,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 BUILDS = HERE.parents[1] / ".standin"
+MODULE_BUILDER = (HERE / "build_module.py", HERE / "tile_ptx.py")
 PYTHON = os.path.realpath(sys.executable)
 # A fused multiply-add wherever a GPU may use one, and a trap on a misaligned access.
 KERNEL_FLAGS = shlex.split(
@@ -40,6 +41,13 @@ class Counts(ctypes.Structure):
     """Launches, loaded modules, waits and contexts made so far, and the objects that now exist."""
 
     _fields_ = tuple((name, ctypes.c_long) for name in COUNTERS)
+
+
+class TileCounts(ctypes.Structure):
+    """The tile instructions run so far, and the passes over the banks of shared memory that conflicts have added."""
+
+    NAMES = ("mma", "wgmma", "tensor_copies", "ldmatrix_conflicts", "stmatrix_conflicts", "cp_async_conflicts")
+    _fields_ = tuple((name, ctypes.c_long) for name in NAMES)
 
 
 @cache
@@ -105,6 +113,14 @@ def counts():
     return Counts.in_dll(library(), "standin_counts")
 
 
+def take_tile_counts():
+    """The counts of the launches that have run since the last call, by name."""
+    live = TileCounts.in_dll(library(), "standin_tile_counts")
+    taken = {name: getattr(live, name) for name in TileCounts.NAMES}
+    ctypes.memset(ctypes.byref(live), 0, ctypes.sizeof(live))
+    return taken
+
+
 def _nvrtc_module():
     from kernelmacro.toolchain import nvrtc  # scripts/set-up imports this file before it has installed that one
 
@@ -131,10 +147,10 @@ def _nvrtc_recorder(nvrtc):
         output = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", folder / nvrtc.name, "-ldl"]
         subprocess.run(["gcc", "-O2", *macros, HERE / "recorders/nvrtc.c", *output], check=True)
 
-    return _built("nvrtc", (), (nvrtc, nvrtc.stat().st_mtime_ns, texts), build) / nvrtc.name
+    return built("nvrtc", (), (nvrtc, nvrtc.stat().st_mtime_ns, texts), build) / nvrtc.name
 
 
-def _built(kind, inputs, facts, build):
+def built(kind, inputs, facts, build):
     """A folder named after all that goes into it, which `build` fills once."""
     digest = hashlib.sha1(repr([PYTHON, str(BUILDS), facts, *(path.read_bytes() for path in sorted(inputs))]).encode())
     folder = BUILDS / f"{kind}-{digest.hexdigest()[:12]}"
@@ -165,7 +181,7 @@ def _recorders():
         (folder / "bin/nvcc").write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
         (folder / "bin/nvcc").chmod(0o755)
 
-    return _built("recorders", (HERE / "recorders").glob("*.*"), nvcc, build)
+    return built("recorders", (HERE / "recorders").glob("*.*"), nvcc, build)
 
 
 @cache
@@ -175,7 +191,7 @@ def _driver():
 
     def build(folder):
         (folder / "modules").mkdir(exist_ok=True)
-        for path in [*HERE.glob("device/*.h"), HERE / "build_module.py"]:
+        for path in [*HERE.glob("device/*.h"), *MODULE_BUILDER]:
             shutil.copy(path, folder)
         (folder / "unsupported.c").write_text(_unsupported((headers / "cuda.h").read_text()))
         (folder / "driver.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
@@ -193,8 +209,8 @@ def _driver():
         }
         (folder / "settings.json").write_text(json.dumps(settings))
 
-    inputs = [*HERE.glob("driver/*.*"), *HERE.glob("device/*.h"), HERE / "build_module.py", Path(__file__)]
-    return _built("driver", inputs, (recorders, compiler, _processor()), build)
+    inputs = [*HERE.glob("driver/*.*"), *HERE.glob("device/*.h"), *MODULE_BUILDER, Path(__file__)]
+    return built("driver", inputs, (recorders, compiler, _processor()), build)
 
 
 def _processor():

@@ -11,10 +11,15 @@ import struct
 import subprocess
 import sys
 
+sys.path.append(os.path.dirname(__file__))  # an isolated Python leaves it out
+
+import tile_ptx
+
 # Strings and comments come first, so that nothing inside them is taken for code.
 TOKENS = re.compile(
-    r"""(?P<kept>"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|//[^\n]*|/\*.*?\*/)"""
-    r"""|\b(?:asm|__asm__)\s*(?:volatile|__volatile__)?\s*\(\s*"(?P<ptx>[^"]*)"(?P<operands>[^;]*)\)\s*;"""
+    r"""(?P<constraint>"[=+]?[fdrlhn]"(?=\())"""  # in a macro that lists operands
+    r"""|(?P<kept>"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|//[^\n]*|/\*.*?\*/)"""
+    r"""|\b(?:asm|__asm__)\s*(?:volatile|__volatile__)?\s*\(\s*(?P<ptx>(?:"[^"]*"\s*)+)(?P<operands>[^;]*)\)\s*;"""
     r"|\bextern\s+(?P<dynamic>[^;{}()]*?__shared__[^;{}]*?\[\s*\])\s*;"
     r"|(?P<loop>\bwhile\s*\()|(?P<endless>\bfor\s*\(\s*;\s*;\s*\))",
     re.DOTALL,
@@ -23,16 +28,23 @@ TOKENS = re.compile(
 MAX_THREADS, PARAMETER, ARGUMENT_BYTES, REGISTERS, CLUSTER, LARGE_PARAMETER = 0x05, 0x17, 0x19, 0x2F, 0x3D, 0x45
 
 
-def translate(token):
+def translate(token, sites):
+    """Adds each tile instruction to `sites`."""
+    if token["constraint"]:
+        return ""
     if token["kept"]:
         return token["kept"]
     if token["dynamic"]:
-        return f'extern {token["dynamic"].replace("__shared__", "")} __asm__("standin_dynamic_shared");'
+        return f"extern {token['dynamic'].replace('__shared__', '')} __asm__(STANDIN_SHARED);"
     if token["loop"]:
         return "while (standin::turn(), "
     if token["endless"]:
         return "for (;; standin::turn())"
-    return translate_ptx(token["ptx"], token["operands"])
+    ptx = "".join(token["ptx"].split('"')[1::2])
+    if tile_ptx.OPCODES.search(ptx):
+        sites.append(ptx)
+        return tile_ptx.translate(ptx, token["operands"], len(sites))
+    return translate_ptx(ptx, token["operands"]) if ptx else ";"
 
 
 def translate_ptx(instruction, operand_list):
@@ -167,6 +179,7 @@ def main(image_path, name):
     if is_ptx:
         ptx_arch = int(re.search(rb"\.target sm_(\d+)", image)[1])
         target = re.search(rb"\.target (\w+)", image)[1].decode() if ptx_arch >= 75 else "sm_75"  # CUDA 13's oldest
+        ptx_arch = None if target.endswith("a") else ptx_arch  # no later GPU runs it
         with open(image_path, "wb") as file:  # NVRTC may be newer than the toolkit's assembler
             file.write(re.sub(rb"(?m)^\.version 9\.\d+", b".version 9.0", cubin))
         subprocess.run([settings["ptxas"], f"-arch={target}", image_path, "-o", scratch], check=True)
@@ -174,12 +187,22 @@ def main(image_path, name):
         os.unlink(scratch)
     arch, table = describe_module(cubin, ptx_arch)
     includes = re.findall(r"(?m)^//(-I.*)$", text)
+    sites = []
+    translated = TOKENS.sub(lambda token: translate(token, sites), text)
+    table += (
+        'extern "C" char standin_shared[] __asm__(STANDIN_SHARED);\nchar* standin_dynamic_start = standin_shared;\n'
+    )
+    table += "bool standin_is_watched;\n" if sites else ""
+    alignments = re.findall(r"\bextern\s+__shared__\s+__align__\((\d+)\)", text)
+    shared = "standin_aligned_shared" if any(int(each) > 16 for each in alignments) else "standin_dynamic_shared"
     # Copies of one kernel in different folders share a build.
-    text = re.sub(r"(?m)^\s*(#line .*|#pragma unroll.*|//-I.*)$", "", TOKENS.sub(translate, text))
-    source = f'#include "builtins.h"\n#define __CUDA_ARCH__ {arch}0\n{text}{table}'.encode()
+    text = re.sub(r"(?m)^\s*(#line .*|#pragma unroll.*|//-I.*)$", "", translated)
+    headers = f'#include "builtins.h"\n#include "tile_instructions.h"\n#define STANDIN_SHARED "{shared}"'
+    source = f"{headers}\n#define __CUDA_ARCH__ {arch}0\n{text}{table}".encode()
     library = f"{folder}/modules/{hashlib.sha1(source).hexdigest()}.so"
     if not os.path.exists(library):
         command = [*settings["compile"], *includes, "-shared", "-xc++", "-", "-o", scratch, *settings["link"]]
+        command += tile_ptx.WATCHING if sites else []
         if subprocess.run(command, input=source, env={"PATH": settings["path"]}).returncode:
             sys.exit(f"stand-in: the host compiler refused {recorded}")
         os.replace(scratch, library)

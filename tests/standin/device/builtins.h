@@ -49,6 +49,7 @@ inline void turn() {
 inline void before_atomic(const void* place) {
     if (is_local(place)) crash(717, "an atomic operation on local memory");
     turn();
+    machine.atomic = place;
 }
 
 inline unsigned lane() {

@@ -10,6 +10,7 @@ struct Machine {
     unsigned started, threads;  // of the running block
     const uint3* positions;     // of each of its threads
     unsigned turns;
+    const void* atomic;  // where the running thread has last made an atomic access
 };
 
 struct Parameter { unsigned offset, size; };
@@ -31,7 +32,7 @@ struct Module {
     const Kernel* kernels;  // ends with a null name
 };
 
-enum class Meeting { sync, vote, shuffle, match, reduce };
+enum class Meeting { sync, vote, shuffle, match, reduce, matrix };
 
 struct Lanes {
     unsigned present;

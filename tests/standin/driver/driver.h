@@ -102,6 +102,8 @@ struct Launch {
 };
 void execute(const Launch&, CUcontext);
 extern CUcontext executing;
+unsigned this_thread();
+void poll();  // yields, in a wait that only another thread of the block can end
 
 }  // namespace standin
 

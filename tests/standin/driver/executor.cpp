@@ -10,18 +10,21 @@
 #include <algorithm>
 #include <list>
 
-#include "driver.h"
+#include "tiles.h"
 
 extern "C" {
-alignas(16) char standin_dynamic_shared[MOST_SHARED + 256];
+alignas(1024) char standin_aligned_shared[MOST_SHARED + 512];
 }
+// For modules that declare no more alignment than 16 bytes, and so get no more.
+asm(".globl standin_dynamic_shared\n.set standin_dynamic_shared, standin_aligned_shared + 16\n"
+    ".type standin_dynamic_shared, %object\n.size standin_dynamic_shared, 16");
 
 namespace standin {
 
 constexpr size_t STACK_BYTES = 1 << 20, MOST_RESIDENT_THREADS = 8192, CANARY_BYTES = 256;
 constexpr char GARBAGE = char(0xcd);
 
-enum class State { ended, ready, spinning, at_barrier, at_meeting };
+enum class State { ended, ready, spinning, polling, at_barrier, at_meeting };
 using Registers = void* [5];
 
 struct Fiber {
@@ -39,6 +42,7 @@ struct Block {
     unsigned waiting = 0;
     std::vector<Fiber*> fibers;  // by thread; null for those that have ended
     std::string shared;          // while another block runs
+    std::shared_ptr<tiles::Block> watched;
 };
 
 Machine machine;
@@ -48,7 +52,7 @@ static const Launch* job;
 static Fiber* running;
 static Registers scheduler;
 static auto& spare = *new std::vector<Fiber*>;
-static char* static_shared;
+static char *static_shared, *dynamic_shared;
 static size_t static_shared_bytes;
 static sigjmp_buf abandon;
 static thread_local bool in_kernel;
@@ -90,17 +94,18 @@ void crash(int code, const char* reason) {
     siglongjmp(abandon, 1);
 }
 
-static unsigned this_thread() {
+unsigned this_thread() {
     return machine.thread.x + machine.block_dim.x * (machine.thread.y + machine.block_dim.y * machine.thread.z);
 }
 
 static void wait(State state) {
     running->state = state;
-    running->thread = this_thread();
+    running->thread = this_thread(), machine.atomic = nullptr;
     swap(running->resume, scheduler);
 }
 
 void yield() { wait(State::spinning); }
+void poll() { machine.turns = 0, wait(State::polling); }
 
 int barrier(int predicate) {
     running->value = predicate != 0;
@@ -117,7 +122,7 @@ const Lanes& meet(Meeting meeting, unsigned mask, unsigned long long value) {
 
 bool is_shared(const void* address) {
     return size_t((const char*)address - static_shared) < static_shared_bytes ||
-           size_t((const char*)address - standin_dynamic_shared) < sizeof standin_dynamic_shared;
+           size_t((const char*)address - standin_aligned_shared) < sizeof standin_aligned_shared;
 }
 
 bool is_local(const void* address) { return size_t((const char*)address - running->stack) < STACK_BYTES; }
@@ -151,6 +156,7 @@ static bool hold_meetings(Fiber** warp) {
         }
         for (int n = 0; n < 32 && complete; ++n)
             if (lanes.present >> n & 1) warp[n]->lanes = lanes, warp[n]->state = State::ready, held = true;
+        if (complete && tiles::now && caller->meeting == Meeting::sync) tiles::order_lanes(caller->thread - first, lanes.present);
     }
     return held;
 }
@@ -158,7 +164,7 @@ static bool hold_meetings(Fiber** warp) {
 static void run_warp(Block& block, Fiber** warp) {
     do {
         for (int n = 0; n < 32; ++n)
-            if (Fiber* fiber = warp[n]; fiber && (fiber->state == State::ready || fiber->state == State::spinning)) {
+            if (Fiber* fiber = warp[n]; fiber && fiber->state < State::at_barrier) {
                 warp[n] = nullptr, --block.waiting;
                 machine.thread = machine.positions[fiber->thread];
                 enter(block, fiber, fiber->resume);
@@ -170,27 +176,31 @@ static void run_warp(Block& block, Fiber** warp) {
 static void advance(Block& block) {
     for (int patience = 4; block.waiting && patience;) {
         for (size_t first = 0; first < block.fibers.size(); first += 32) run_warp(block, &block.fibers[first]);
-        unsigned at_barrier = 0, spinning = 0, ayes = 0;
+        unsigned at_barrier = 0, spinning = 0, polling = 0, ayes = 0;
         for (Fiber* fiber : block.fibers)
             if (fiber && fiber->state == State::at_barrier) ++at_barrier, ayes += fiber->value;
-            else spinning += fiber && fiber->state == State::spinning;
+            else if (fiber) spinning += fiber->state == State::spinning, polling += fiber->state == State::polling;
         if (spinning) {
             --patience;
+        } else if (polling) {
+            tiles::note_stall();
         } else {
             if (at_barrier < block.waiting) crash(702, "deadlock: a warp operation waits for a lane that never comes");
             for (Fiber* fiber : block.fibers)
                 if (fiber) fiber->state = State::ready, fiber->value = ayes;
+            if (tiles::now) tiles::order_block();
         }
     }
-    const char* canary = standin_dynamic_shared + job->dynamic_shared;
+    const char* canary = dynamic_shared + job->dynamic_shared;
     if (*canary != GARBAGE || memcmp(canary, canary + 1, CANARY_BYTES - 1)) crash(700, "a write past the shared memory");
-    if (block.waiting) block.shared.assign(static_shared, static_shared_bytes).append(standin_dynamic_shared, job->dynamic_shared);
+    if (!block.waiting && tiles::now) tiles::end_block();
+    if (block.waiting) block.shared.assign(static_shared, static_shared_bytes).append(dynamic_shared, job->dynamic_shared);
 }
 
 static void begin(Block& block) {
     memset(static_shared, GARBAGE, static_shared_bytes);
-    memset(standin_dynamic_shared, GARBAGE, job->dynamic_shared + CANARY_BYTES);
-    machine.block = block.index;
+    memset(dynamic_shared, GARBAGE, job->dynamic_shared + CANARY_BYTES);
+    machine.block = block.index, tiles::now = (block.watched = tiles::begin_block()).get();
     for (machine.started = 0; machine.started < machine.threads;) {
         if (spare.empty()) make_fiber();
         Fiber* fiber = spare.back();
@@ -202,9 +212,9 @@ static void begin(Block& block) {
 
 static void take_turns(std::list<Block>& resident) {
     for (Block& block : resident) {
-        machine.block = block.index;
+        machine.block = block.index, tiles::now = block.watched.get();
         block.shared.copy(static_shared, static_shared_bytes);
-        block.shared.copy(standin_dynamic_shared, job->dynamic_shared, static_shared_bytes);
+        block.shared.copy(dynamic_shared, job->dynamic_shared, static_shared_bytes);
         advance(block);
     }
     resident.remove_if([](const Block& block) { return !block.waiting; });
@@ -253,6 +263,8 @@ void execute(const Launch& launch, CUcontext context) {
     machine = {{}, {}, launch.block, launch.grid, launch.kernel->cluster, 0, unsigned(positions.size()), positions.data()};
     job = &launch, executing = context;
     find_static_shared();
+    dynamic_shared = *(char**)dlsym(launch.library, "standin_dynamic_start");
+    tiles::prepare(launch, static_shared, static_shared_bytes, dynamic_shared);
     struct sigaction ours = {};
     ours.sa_handler = on_signal;
     for (int number : SIGNALS) sigaction(number, &ours, &handlers[number]);
@@ -261,6 +273,7 @@ void execute(const Launch& launch, CUcontext context) {
         launch.kernel->check(launch.arguments.data(), launch.kernel->parameters);
         run_grid();
     }
+    tiles::now = nullptr;
     expose_memory(context, in_kernel = false);
     for (int number : SIGNALS) sigaction(number, &handlers[number], nullptr);
 }
