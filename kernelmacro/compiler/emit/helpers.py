@@ -16,6 +16,8 @@ INCLUDE = Path(__file__).parents[2] / "native"
 _FOLDERS = {"cuda": ("common", "gpu"), "cpu": ("common", "cpu"), "sanitize": ("common", "cpu", "sanitize")}
 _START = re.compile(r"^// helper: (.*)\n", re.MULTILINE)
 _USE = re.compile(r"\bkm::(\w+)")
+# Helpers that have too many forms for a header, by name. Each is added with its intrinsic's row.
+GENERATED: dict[str, str] = {}
 
 
 @cache
@@ -37,7 +39,7 @@ def helpers_for(text: str, target: Target) -> str:
 
     def add_those_used_by(user: str) -> None:
         for name in _USE.findall(user):
-            helper = helpers.get(name)
+            helper = helpers.get(name) or GENERATED.get(name)
             if helper is not None and helper not in seen:
                 seen.add(helper)
                 add_those_used_by(helper)

@@ -93,6 +93,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuModuleGetFunction": (_P, _P, c_char_p),
     "cuFuncGetAttribute": (_P, c_int, _P),
     "cuFuncSetAttribute": (_P, c_int, c_int),
+    "cuTensorMapEncodeTiled": (_P, c_int, c_uint, _P, _P, _P, _P, _P, c_int, c_int, c_int, c_int),
     "cuStreamCreate": (_P, c_uint),
     "cuStreamGetCtx": (_P, _P),
     "cuStreamSynchronize": (_P,),

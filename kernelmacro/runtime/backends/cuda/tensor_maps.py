@@ -1,0 +1,33 @@
+"""Tensor maps, which tell the copy engine of sm_90 how an array lies and in which boxes to move it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from ctypes import addressof, c_uint32, c_uint64, create_string_buffer, string_at
+
+from kernelmacro.runtime.backends.cuda import libcuda
+
+SIZE, ALIGNMENT = 128, 64  # the driver wants that alignment on the host too
+_UNSIGNED = {1: 0, 2: 1, 4: 2, 8: 4}  # the CUtensorMapDataType for each size, since a copy only moves bits
+_SWIZZLES = {16: 0, 32: 1, 64: 2, 128: 3}
+_NO_INTERLEAVE, _FETCH_256_BYTES, _FILL_WITH_ZEROS = 0, 3, 0
+
+
+def encode(
+    address: int, itemsize: int, shape: Sequence[int], strides: Sequence[int], box: Sequence[int], span: int = 16
+) -> bytes:
+    """The map as a kernel's argument. Axes are in NumPy's order, and strides in bytes. It needs a current context.
+
+    The last axis must be contiguous, and the address and the other strides multiples of 16. No axis may be empty, and
+    none of the box longer than 256. `span` is the swizzle's, in bytes; 16 means none.
+    """
+    rank = len(shape)
+    if not len(strides) == len(box) == rank > 0 or (shape[-1] > 1 and strides[-1] != itemsize):
+        raise ValueError("a tensor map needs a stride and a box size for each axis, and a contiguous last axis")
+    room = create_string_buffer(SIZE + ALIGNMENT)
+    place = addressof(room) + -addressof(room) % ALIGNMENT
+    array = (c_uint64 * rank)(*shape[::-1]), (c_uint64 * rank)(*strides[-2::-1])
+    steps = (c_uint32 * rank)(*box[::-1]), (c_uint32 * rank)(*[1] * rank)
+    modes = _NO_INTERLEAVE, _SWIZZLES[span], _FETCH_256_BYTES, _FILL_WITH_ZEROS
+    libcuda.call("cuTensorMapEncodeTiled", place, _UNSIGNED[itemsize], rank, address, *array, *steps, *modes)
+    return string_at(place, SIZE)
