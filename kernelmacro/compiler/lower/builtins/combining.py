@@ -34,7 +34,8 @@ from kernelmacro.model.types import BOOL, INT
 
 _MOST_WARPS = 32  # in a block
 
-# A value is shuffled inside a tuple, where a number keeps the type that it has in its own lane.
+# A value is shuffled inside a tuple, where a number keeps the type that it has in its own lane. In a warp with gaps,
+# `partner` is `distance` live lanes away, and so its own partner is the next step's.
 _TEXT = """
 def lanes_below(lanes, lane):
     return lanes & ((km.u32(1) << km.u32(lane)) - km.u32(1))
@@ -45,24 +46,26 @@ def own_warp():
 def total_in_first_lane(f, value, live, mask):
     lane, is_full = km.lane_id(), live == ALL_LANES
     rank = lane if is_full else km.popc(lanes_below(live, lane))
-    partner = lane + 1 if is_full else km.ffs(live >> km.u32(lane) >> km.u32(1) << km.u32(1) << km.u32(lane)) - 1
+    partner = km.ffs(live >> km.u32(lane) >> km.u32(1) << km.u32(1) << km.u32(lane)) - 1
     for distance in (1, 2, 4, 8, 16):
-        (later,) = km.shfl((value,), partner, mask=mask)
-        if rank & (2 * distance - 1) == 0 and rank + distance < km.popc(live):
+        if is_full:
+            (later,) = km.shfl_down((value,), distance, mask=mask)
+        else:
+            later, partner = km.shfl((value, partner), partner, mask=mask)
+        if rank & (2 * distance - 1) == 0 and (is_full or rank + distance < km.popc(live)):
             value = of_same_form(f(value, later), value)
-        if distance < 16:
-            partner = lane + 2 * distance if is_full else km.shfl(partner, partner, mask=mask)
     return value
 
 def scan_lanes(f, value, live, mask):
-    lane, is_full = km.lane_id(), live == ALL_LANES
-    partner = lane - 1 if is_full else 31 - km.clz(lanes_below(live, lane))
+    lane = km.lane_id()
+    partner = 31 - km.clz(lanes_below(live, lane))
     for distance in (1, 2, 4, 8, 16):
-        (earlier,) = km.shfl((value,), partner, mask=mask)
-        if partner >= 0:
+        if live == ALL_LANES:
+            has_partner, (earlier,) = lane >= distance, km.shfl_up((value,), distance, mask=mask)
+        else:
+            has_partner, (earlier, partner) = partner >= 0, km.shfl((value, partner), partner, mask=mask)
+        if has_partner:
             value = of_same_form(f(earlier, value), value)
-        if distance < 16:
-            partner = lane - 2 * distance if is_full else km.shfl(partner, partner, mask=mask)
     return value
 
 def total_of_warps(f, totals, warps):
