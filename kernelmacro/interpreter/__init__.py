@@ -7,10 +7,12 @@ values are computed with no code of the compiler's, so they serve as the referen
 from __future__ import annotations
 
 from kernelmacro.runtime.backends.host import HostBackend
-from kernelmacro.runtime.backends.protocol import Call
+from kernelmacro.runtime.backends.protocol import Call, Limits
 
 
 class PythonBackend(HostBackend):
+    limits = Limits(resident_threads=8192)  # each one that waits is a thread of the operating system
+
     def interpret(self, call: Call) -> None:
         from kernelmacro.interpreter.launch import launch
 

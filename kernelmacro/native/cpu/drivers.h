@@ -63,15 +63,16 @@ template <class K> struct Layout {
     static unsigned long long stacks(const km::Launch& launch) { return DYNAMIC + padded(launch.shared_bytes); }
     static unsigned long long bytes(const km::Launch& launch, int threads) { return stacks(launch) + threads * STACK; }
 
-    static km::Block& enter(km::Worker& worker, unsigned long long first, unsigned long long last) {
+    static km::Block& enter(km::Worker& worker, unsigned long long first, unsigned long long last, unsigned long long offset = 0) {
         const km::Geometry<K> geometry(*worker.launch);
-        km::Block& block = *(km::Block*)worker.memory;
+        char* const memory = worker.memory + offset;
+        km::Block& block = *(km::Block*)memory;
         block.worker = &worker, block.is_computing = false;
         block.unit = first, block.last = last;
         block.shape = geometry.shape, block.grid = geometry.grid_dim(), block.extent = geometry.extent;
         block.size = geometry.threads();
-        block.shared = worker.memory + SHARED, block.dynamic_shared = worker.memory + DYNAMIC;
-        block.stacks = worker.memory + stacks(*worker.launch), block.stack_bytes = STACK;
+        block.shared = memory + SHARED, block.dynamic_shared = memory + DYNAMIC;
+        block.stacks = memory + stacks(*worker.launch), block.stack_bytes = STACK;
         return *(km::current = &block);
     }
 };
@@ -221,14 +222,20 @@ template <class K> struct Cooperative {
         km::go_home(block);
     }
 
-    static void run_block(km::Block& block) {
-        block.ready.clear(), block.at_barrier.clear();
+    static void begin_block(km::Block& block) {
+        const km::Point at = km::point_at(block.unit, {block.grid.x, block.grid.y, block.grid.z});
+        block.index = {int(at.x), int(at.y), int(at.z)};
+        block.ready.clear(), block.at_barrier.clear(), block.waits_for_grid = false;
         block.alive = block.size, block.started = block.arrived = block.yields = 0;
         block.finish = nullptr, block.start = run_threads, block.park = park, block.next_index = {};
         for (int first = 0; first < block.size; first += 32)
             block.warps[first / 32] = {block.size - first < 32 ? (1u << (block.size - first)) - 1 : 0xffffffffu, 0};
         km::Trace::begin_block(block);
         block.running = km::start_thread(block);
+    }
+
+    static void run_block(km::Block& block) {
+        begin_block(block);
         while (!km::is_stopped(block)) {
             km::switch_context(&block.home, &block.running->context);
             if (!block.alive) break;
@@ -241,11 +248,7 @@ template <class K> struct Cooperative {
 
     static void run(km::Worker& worker, unsigned long long first, unsigned long long last) {
         km::Block& block = km::Layout<K>::enter(worker, first, last);
-        for (; block.unit < last && !km::is_stopped(block); block.unit++) {
-            const km::Point at = km::point_at(block.unit, {block.grid.x, block.grid.y, block.grid.z});
-            block.index = {int(at.x), int(at.y), int(at.z)};
-            run_block(block);
-        }
+        for (; block.unit < last && !km::is_stopped(block); block.unit++) run_block(block);
         K::end_chunk();
     }
 

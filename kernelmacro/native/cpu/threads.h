@@ -61,6 +61,7 @@ struct Block {
     int size, started, alive, arrived;
     unsigned yields;
     bool is_computing;   // the running thread came home from a long loop, not from a wait
+    bool waits_for_grid;
     km::Dim next_index;  // of the first thread that has not started
     Warp warps[32];
     Thread threads[1024];
@@ -76,6 +77,7 @@ struct Trace {
     static void pause(km::Block&) {}
     static void resume(km::Block&) {}
     static void barrier(km::Block&) {}
+    static void grid_barrier(km::Block&) {}
     static void warp_barrier(km::Thread*, unsigned) {}
     static void outside_mask() {}
     static void stuck(km::Block&) {}

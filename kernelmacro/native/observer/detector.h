@@ -156,6 +156,7 @@ class BlockDetector final : public km::BlockObserver {
 
     bool end() override { return launch.idle.push_back(this), pause(); }
     void resume() override { launch.turns.take(); }
+    void grid_barrier() override { launch.history.last_grid_barrier = ++launch.history.now; }
 
   private:
     struct Race { Access earlier; km::Use use; };

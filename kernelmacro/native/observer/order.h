@@ -50,7 +50,7 @@ struct Channel {
 
 class History {
   public:
-    Time now = 1;
+    Time now = 1, last_grid_barrier = 0;
 
     void stamp(Channel*& channel, Who whose, Time until) {
         auto& stamps = made(channel).stamps[whose];
@@ -119,7 +119,7 @@ class BlockOrder {
 
     // Whether program order or a barrier puts the access before what the thread does now.
     bool plainly_precedes(const Access& access, unsigned thread) const {
-        if (access.block != block) return access.block == 0;
+        if (access.block != block) return access.block == 0 || access.time < history.last_grid_barrier;
         if (access.time < last_barrier || access.thread == thread) return true;
         return synced_warps && (access.thread ^ thread) < 32 && access.time < lanes_seen[thread][access.thread % 32];
     }

@@ -28,6 +28,8 @@ struct BlockObserver {
     virtual bool pause() = 0;
     virtual bool end() = 0;
     virtual void resume() = 0;
+
+    virtual void grid_barrier() = 0;  // said once, for all blocks
 };
 
 struct Setting {

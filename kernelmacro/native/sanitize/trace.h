@@ -26,6 +26,8 @@ struct Trace {
         obey(observer(block).barrier());
     }
 
+    static void grid_barrier(km::Block& block) { observer(block).grid_barrier(); }
+
     static void warp_barrier(km::Thread* lanes, unsigned members) {
         obey(observer(*km::current).warp_barrier(int(lanes - km::current->threads) / 32, members));
     }

@@ -45,6 +45,9 @@ class Limits(NamedTuple):
     grid: Dim3 = (2**31 - 1, 65535, 65535)
     shared_bytes: int = 227 * 1024  # static and dynamic together, for one block
     cluster: int = 8  # blocks
+    # What the host can hold at once, since each thread that waits has a stack. A GPU says in `Function.most_resident`.
+    resident_threads: int = 65536
+    resident_blocks: int = 1024
 
 
 class Function(NamedTuple):
@@ -53,6 +56,7 @@ class Function(NamedTuple):
     launch: Callable[..., object]  # a `Launch` or a `GpuLaunch`; it may raise `Device.errors`
     max_threads: int = 1024  # lower where registers limit the block
     owner: object = None  # whatever must live as long as `launch`
+    most_resident: Callable[[int, int], int] | None = None  # blocks, given the threads and dynamic shared bytes of one
 
 
 class Call(NamedTuple):
@@ -71,6 +75,7 @@ class Call(NamedTuple):
     grid: Dim3  # for an `over` kernel, the shape that a GPU would get
     block: Dim3
     cluster: Dim3 | None
+    cooperative: bool = False  # as in Instance
 
 
 class Device(Protocol):

@@ -13,7 +13,7 @@ from kernelmacro.model.layout import NARROW_LIMIT, WIDE_LIMIT, in_shared_memory
 from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.targets import WARP_SIZE
 from kernelmacro.model.types import Formula, ceil_div
-from kernelmacro.runtime.backends.protocol import Dim3, Limits, RangeSizes
+from kernelmacro.runtime.backends.protocol import Dim3, Function, Limits, RangeSizes
 from kernelmacro.runtime.errors import LaunchError, ShapeError
 from kernelmacro.runtime.guards import formulas
 from kernelmacro.runtime.guards.binding import Bound
@@ -181,6 +181,21 @@ def _check_limits(kernel: str, geometry: Geometry, limits: Limits) -> None:
 def check_threads(kernel: str, block: Dim3, limit: int, why: str) -> None:
     if (threads := prod(block)) > limit:
         raise LaunchError(f"{kernel}: the block {block} has {threads} threads, past {why} of {limit}")
+
+
+def most_resident(function: Function | None, block: Dim3, shared: int, limits: Limits) -> int:
+    """How many blocks the device can run at once."""
+    if function is not None and function.most_resident is not None:
+        return function.most_resident(prod(block), shared)
+    return min(limits.resident_blocks, limits.resident_threads // prod(block))
+
+
+def check_resident(kernel: str, geometry: Geometry, limit: int) -> None:
+    if (blocks := prod(geometry.grid)) > limit:
+        raise LaunchError(
+            f"{kernel}: km.sync_grid() needs all {blocks} blocks to run at once, past the device's limit of {limit} "
+            f"for the block {geometry.block}; launch at most {kernel}.max_grid(block) blocks, and loop over the rest"
+        )
 
 
 def needs_general(bound: Bound, geometry: Geometry, arrays: Mapping[Path, Borrowed], on_host: bool) -> bool:

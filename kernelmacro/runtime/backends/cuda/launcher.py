@@ -12,12 +12,14 @@ from kernelmacro.runtime.backends.cuda import libcuda
 from kernelmacro.runtime.backends.protocol import GpuLaunch, LaunchShape
 from kernelmacro.runtime.memory import standard_format
 
-_CONFIG = struct.Struct("=7I4xQ16x")  # CUlaunchConfig: the grid, the block, shared bytes, the stream, no attributes
+_CONFIG = struct.Struct("=7I4xQ")  # how CUlaunchConfig starts: the grid, the block, shared bytes and the stream
+_ATTRIBUTES = struct.Struct("=QI4x")  # how it ends: their address and number
+_COOPERATIVE = struct.pack("=I4xi60x", 2, 1)  # a CUlaunchAttribute
 _END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # the CU_LAUNCH_PARAM_ markers
 _GONE = libcuda.INVALID_CONTEXT
 
 
-def launcher(function: int, argument_format: str, serial: int | None) -> GpuLaunch:
+def launcher(function: int, argument_format: str, serial: int | None, cooperative: bool = False) -> GpuLaunch:
     """The launch raises DriverError unless the function's context is the current one.
 
     The driver checks that itself, but the function of a destroyed context is a dangling pointer. So for a context that
@@ -29,7 +31,7 @@ def launcher(function: int, argument_format: str, serial: int | None) -> GpuLaun
         try:
             room = spare.pop()
         except IndexError:
-            room = _Room(function, argument_format)
+            room = _Room(function, argument_format, cooperative)
         if room.shape is not shape or room.stream != stream:
             (x, y, z), (width, height, depth), shared = room.shape = shape
             room.stream, set_config = stream, room.set_config
@@ -50,20 +52,30 @@ def launcher(function: int, argument_format: str, serial: int | None) -> GpuLaun
 class _Room:
     """The memory that the driver reads and writes in one launch, and calls that are bound to it."""
 
-    def __init__(self, function: int, argument_format: str) -> None:
+    def __init__(self, function: int, argument_format: str, cooperative: bool) -> None:
         self.shape: LaunchShape | None = None
         self.record = self.stream = 0
         values = struct.Struct(standard_format(argument_format)[:-1])  # the last argument is the record's address
-        config, arguments, serial = _words(_CONFIG.size), _words(values.size + 8), _words(8)
+        config, arguments, serial = _words(_CONFIG.size + _ATTRIBUTES.size), _words(values.size + 8), _words(8)
         size = ctypes.c_size_t(values.size + 8)
         address = ctypes.addressof
         extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, address(arguments), _BUFFER_SIZE, address(size), _END)
-        self._kept = size, extra
+        self._kept: list[object] = [size, extra]
+        passing: tuple[int | None, int | None] = None, address(extra)
+        if cooperative:  # such a launch takes only a pointer to each argument
+            attribute, ends = ctypes.create_string_buffer(_COOPERATIVE), range(1, len(argument_format) + 1)
+            starts = (
+                struct.calcsize(argument_format[:end]) - struct.calcsize(argument_format[end - 1]) for end in ends
+            )
+            pointers = (ctypes.c_void_p * len(ends))(*(address(arguments) + start for start in starts))
+            _ATTRIBUTES.pack_into(_bytes_of(config), _CONFIG.size, address(attribute), 1)
+            self._kept += attribute, pointers
+            passing = address(pointers), None
         self.set_config = partial(_CONFIG.pack_into, _bytes_of(config), 0)
         self.set_values = partial(values.pack_into, _bytes_of(arguments), 0)
         self.last_argument = _bytes_of(arguments)[values.size :].cast("Q")
         self.serial = _bytes_of(serial).cast("Q")
-        self.start = libcuda.bound("cuLaunchKernelEx", address(config), function, None, address(extra))
+        self.start = libcuda.bound("cuLaunchKernelEx", address(config), function, *passing)
         self.ask_serial = libcuda.bound("cuCtxGetId", None, address(serial))
 
 
