@@ -71,6 +71,7 @@ def other_loops() -> Iterator[Row]:
     yield _against_numba("saxpy by global_id", "saxpy_by_id", "saxpy", WORKLOADS["saxpy"](side))
     yield _against_numba("saxpy by a grid-stride loop", "saxpy_by_stride", "saxpy", WORKLOADS["saxpy"](side))
     yield _against_numba("stencil by block_idx", "stencil_by_id", "stencil", WORKLOADS["stencil"](side))
+    yield _against_numba("stencil over ranges", "stencil_by_range", "stencil", WORKLOADS["stencil"](side))
 
     x, y = random.random((side, side), np.float32), np.zeros((side, side), np.float32)
     views = {

@@ -143,7 +143,7 @@ class KernelLowering:
         if name not in self.bindings:
             return passed
         fixed = lift(frame, frame.scope.thaw(self.bindings[name]), name)
-        is_converted = isinstance(declared, ScalarType) or is_passed
+        is_converted = (isinstance(declared, ScalarType) or is_passed) and self.bindings[name] is not None
         return coerce(frame, fixed, declared, f"`{name}`", truncates=True) if declared and is_converted else fixed
 
     def _passed(self, path: Path, declared: Type) -> Value:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelmacro.model.types import ArrayType, StructType, TupleType, Type, VectorType, is_vector, members
+from kernelmacro.model.types import ArrayType, StructType, TupleType, Type, VectorType, is_vector, members, starred_axis
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.guards.description import Description, Path
 from kernelmacro.runtime.guards.scalars import shown
@@ -24,12 +24,21 @@ def take_apart(description: Description, arguments: Iterable[Argument], read: Re
     for path, declared, value in arguments:
         try:
             inner = members_of(declared, value) if isinstance(declared, COMPOUND) else None
-            flat.append((path, declared, _native(read(value)) if isinstance(declared, ArrayType) else value))
+            if isinstance(declared, ArrayType):
+                value = _native(read(_as_array(value, declared)))
+            flat.append((path, declared, value))
         except ArgumentError as reason:
             raise description.refusal(path, reason) from None
         if inner is not None:
             flat += take_apart(description, (((*path, key), member, item) for key, member, item in inner), read)
     return flat
+
+
+def _as_array(value: Any, declared: ArrayType) -> Any:
+    """NumPy's operations give a scalar in place of an array with no axes, so one may be read as that."""
+    if isinstance(value, np.number | np.bool_) and not declared.writable:
+        return np.asarray(value) if len(declared.shape) == (starred_axis(declared) is not None) else value
+    return value
 
 
 def _native(array: Any) -> Any:

@@ -72,6 +72,8 @@ def test_an_array_with_no_axes(k, backend):
     assert (on_host, on_device.item()) == (43, 54)
     k.tally(on_device, Foreign(km.to_device(np.array(5))))
     assert on_device.item() == 65
+    k.tally(on_host, np.int64(6))
+    assert on_host == 76
 
 
 @pytest.mark.parametrize("backend", ["cpu", "python"], indirect=True)
@@ -154,6 +156,22 @@ def test_a_case_is_bound_from_dtypes_and_shapes_alone(k):
     bound = bind(k.row_sums._description, given | {"bias": None})
     assert bound.bindings == {"B": 2, "bias": None}
     assert bound.description.case.regrouped(bound.extents) == {"B": (5, 6), "N": 7}
+
+
+def test_structs_tuples_and_comptime_values_are_optional_too(load):
+    module = load("""
+        #[struct]
+        class Table:
+            values: Array[f32]
+
+        #[kernel(over=1)]
+        def k(out: MutArray[f32, ()], table: Table | None, pair: tuple[int, int] = None, c: Comptime[int] = None):
+            out[()] = (0 if table is None else table.values[0]) + (0 if pair is None else pair[1]) + (c or 0)
+    """)
+    out = np.array(-1, f32)
+    for arguments, expected in 2 * [((module.Table(np.ones(1, f32)), (0, 20), 300), 321), ((None,), 0)]:
+        module.k(out, *arguments)
+        assert out == expected
 
 
 def test_autotuning(k):
