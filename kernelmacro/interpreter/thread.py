@@ -15,11 +15,11 @@ import numpy as np
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.frontend.project import is_library_code
 from kernelmacro.frontend.values import sized
-from kernelmacro.interpreter import collectives
+from kernelmacro.interpreter import atomics, collectives
 from kernelmacro.interpreter.hooks import RAISED
 from kernelmacro.interpreter.items import Globals
 from kernelmacro.interpreter.scheduler import Scheduler, Task
-from kernelmacro.interpreter.values import View, coerce, named_type, own, resolve
+from kernelmacro.interpreter.values import View, named_type, own, resolve
 from kernelmacro.interpreter.wrapped import IntOverflow
 from kernelmacro.language import WARP_SIZE, Vector
 from kernelmacro.language.running import KERNEL_THREAD
@@ -28,13 +28,6 @@ from kernelmacro.model.layout import layout
 from kernelmacro.runtime.backends.protocol import Call, Dim3
 from kernelmacro.runtime.errors import BackendError, KernelFault, LaunchError, kernel_fault
 
-_ATOMICS: dict[str, Callable[..., Any]] = {
-    **{"atomic_add": operator.add, "atomic_sub": operator.sub},
-    **{"atomic_and": operator.and_, "atomic_or": operator.or_, "atomic_xor": operator.xor},
-    **{"atomic_min": collectives.COMBINE["min"], "atomic_max": collectives.COMBINE["max"]},
-    **dict.fromkeys(("atomic_exch", "atomic_store"), lambda old, new: new),
-    "atomic_cas": lambda old, expected, new: new if old.tobytes() == expected.tobytes() else old,
-}
 # A thread yields after this many atomics. One that changed nothing counts for more, as it may be a spin-wait.
 _ATOMICS_BUDGET, _IDLE_COST = 1024, 128
 _UNINITIALISED = 0xFF  # NaN in every float type, so that a read shows in the result
@@ -185,12 +178,11 @@ class Thread(Task):
                 f"limit is {self.launch.shared_limit}"
             )
 
-    def atomic(self, name: str, array: View, index: Any, *operands: Any) -> Any:
-        place = array.locate(index)
-        old = place[()]
-        if name in _ATOMICS:
-            array[index] = _ATOMICS[name](old, *(coerce(operand, array.element) for operand in operands))
-        self._spend_budget(_IDLE_COST if place.tobytes() == old.tobytes() else 1)
+    def atomic(self, name: str, array: Any, index: Any, *operands: Any) -> Any:
+        part = atomics.selected(array, index)
+        before = part.memory.tobytes()
+        old = atomics.apply(name, part, list(operands))
+        self._spend_budget(_IDLE_COST if part.memory.tobytes() == before else 1)
         return old
 
     def thread_fence(self) -> None:

@@ -1,7 +1,8 @@
 """Shared and local arrays, atomic operations and vector accesses.
 
-Atomic operations are relaxed and device-wide, take 32- and 64-bit elements, and return the element's old value.
-Their `index` is an integer, or a tuple with one for each axis.
+Atomic operations are relaxed and device-wide, and return the element's old value. Their `index` is an integer, or a
+tuple of them. Where it selects a vector or a row, each lane is updated on its own. All take 32- and 64-bit integers;
+`atomic_add` and `atomic_sub` also take every float and complex type.
 """
 
 from __future__ import annotations

@@ -41,6 +41,8 @@ class Elements(Paths):
         match pointer:
             case ir.Var() if pointer in self._offsets:
                 return self._offsets[pointer]
+            case ir.Op("element_address", (ir.Op("member_address") as lane, _)) | (ir.Op("member_address") as lane):
+                return self.start(lane.operands[0])  # it stays within one element
             case ir.Op("element_address", (base, offset)):
                 return self.start(base) + self.value(offset)
             case ir.Buffer():

@@ -8,6 +8,7 @@ from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.cpp import Code, Precedence
 from kernelmacro.compiler.emit.names import Names
 from kernelmacro.compiler.emit.program import Program
+from kernelmacro.compiler.ir.members import member_path
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.types import F32, I32, ScalarType, real_type
 
@@ -66,6 +67,9 @@ class Expressions:
             case ir.Op("element_address", (pointer, offset)):
                 base = self.code(pointer).at_least(Precedence.SUM)
                 return Code(f"{base} + {self._offset(offset).at_least(Precedence.PRODUCT)}", Precedence.SUM)
+            case ir.Op("member_address", (pointer, _)) if isinstance(pointer.type, ir.Pointer):
+                member = self.program.member_path(pointer.type.element, member_path(expr)[-1:])
+                return Code(f"&{self.code(pointer).at_least(Precedence.ATOM)}->{member[1:]}", Precedence.UNARY)
             case ir.Op("reinterpret", (pointer,)):
                 base = self.code(pointer).at_least(Precedence.UNARY)
                 return Code(f"({self.program.type_name(expr.type)}){base}", Precedence.UNARY)

@@ -108,7 +108,8 @@ define("block_min block_max", "T -> T", _BARRIER, _EXTREME, meets=Group.BLOCK, i
 define("block_scan", "T -> T", _BARRIER, _LINEAR, meets=Group.BLOCK, constants=(bool,))
 
 # Memory. A vector's constant is its length.
-define("atomic_add atomic_sub atomic_exch", "*mut T, T -> T", _ATOMIC, _LINEAR, kinds="iuf")
+define("atomic_add atomic_sub", "*mut T, T -> T", _ATOMIC, _LINEAR, kinds="iufc")
+define("atomic_exch", "*mut T, T -> T", _ATOMIC, _LINEAR, kinds="iuf")
 define("atomic_min atomic_max", "*mut T, T -> T", _ATOMIC, Derivative.NONE, kinds="iuf")
 define("atomic_and atomic_or atomic_xor", "*mut T, T -> T", _ATOMIC, _ZERO, kinds="iu")
 define("atomic_cas", "*mut T, T, T -> T", _ATOMIC, Derivative.NONE, kinds="iuf")

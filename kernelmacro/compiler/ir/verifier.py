@@ -10,7 +10,7 @@ from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import TABLE
 from kernelmacro.model.types import BOOL, INT, SCALARS, U32, EnumType, ScalarType, Type, members
 
-_MAKE_POINTERS = ("dynamic_shared", "reinterpret")
+_MAKE_POINTERS = ("dynamic_shared", "member_address", "reinterpret")
 
 
 class InvalidIR(AssertionError):

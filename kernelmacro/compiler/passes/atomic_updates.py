@@ -15,6 +15,7 @@ from kernelmacro.compiler.analysis.updates import Candidates, Update
 from kernelmacro.compiler.analysis.witness import Race, proved_race
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Effect
+from kernelmacro.compiler.ir.members import member_path
 from kernelmacro.compiler.passes.atomic_forms import direct_form, with_atomics
 from kernelmacro.compiler.ranges.premises import grid_is_within
 from kernelmacro.model.diagnostics import Diagnostic
@@ -118,8 +119,10 @@ class _Decision:
         fields = defaultdict(list)
         for update in group:
             fields[update.store.target.path].append(update)
-        for updates in fields.values():
-            statements = self._uses.atomics[array] | {update.store: update.function for update in updates}
+        for path, updates in fields.items():
+            atomics = self._uses.atomics[array].items()
+            statements = {call: owner for call, owner in atomics if member_path(walk.operands(call)[0]) in ((), path)}
+            statements |= {update.store: update.function for update in updates}
             sharing = self._overlap.sharing(array, statements)
             yield from ((update, sharing) for update in updates)
 

@@ -97,6 +97,9 @@ class _Resolver:
             case ir.Op("element_address", (base, offset), ir.Pointer(element)):
                 start, step = self._type(function, base), layout(element).itemsize * _known_factor(offset)
                 return start and replace(start, alignment=start.alignment and math.gcd(start.alignment, step))
+            case ir.Op("member_address", (base, _), ir.Pointer(element) as member):
+                start = self._type(function, base)
+                return start and replace(member, arrays=start.arrays, alignment=layout(element).alignment)
         arms = (self._type(function, arm) for arm in walk.children(pointer) if _is_pointer(arm))
         return self._joined(pointer.type, *arms)
 

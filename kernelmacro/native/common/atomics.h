@@ -10,9 +10,13 @@ template <int Bytes> struct WordOfSize { using Type = unsigned; };
 template <> struct WordOfSize<8> { using Type = unsigned long long; };
 template <class T> using AtomicWord = typename WordOfSize<sizeof(T)>::Type;
 
+// helper: is_whole
+template <class T> constexpr bool is_whole = !__is_class(T) && !km::is_same<T, float> && !km::is_same<T, double>;
+
 // helper: atomic_sub
 template <class T> __device__ inline T atomic_sub(T* place, km::Exactly<T> v) {
-    return km::atomic_add(place, km::neg(v));
+    if constexpr (km::is_whole<T>) return km::atomic_add(place, km::neg(v));
+    else return km::atomic_add(place, -v);
 }
 
 // helper: And

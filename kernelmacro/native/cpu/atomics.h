@@ -56,7 +56,8 @@ template <class Combine, class T> inline T atomic_combine(T* place, T v) {
 
 // helper: atomic_add
 template <class T> inline T atomic_add(T* place, km::Exactly<T> v) {
-    if constexpr (T(0.5) != T(0)) return km::atomic_combine<km::Sum>(place, v);  // floats have no instruction for it
+    if constexpr (alignof(T) < sizeof(T)) return {atomic_add(&place->real, v.real), atomic_add(&place->imag, v.imag)};
+    else if constexpr (!km::is_whole<T>) return km::atomic_combine<km::Sum>(place, v);  // floats have no instruction for it
     else return km::atomic_update(place, [&] { return __atomic_fetch_add(place, v, __ATOMIC_RELAXED); });
 }
 
@@ -92,7 +93,7 @@ template <class Bits> inline Bits swap_bits(Bits* place, Bits expected, Bits wan
 // helper: update_at_once
 // Uses the processor's own operation, if there is one.
 template <class Combine, class T> inline bool update_at_once(T* place, T v) {
-    if constexpr (__is_class(T) || km::is_same<T, float> || km::is_same<T, double>) return false;
+    if constexpr (!km::is_whole<T>) return false;
     else if constexpr (km::is_same<Combine, km::And>) return km::atomic_and(place, v), true;
     else if constexpr (km::is_same<Combine, km::Or>) return km::atomic_or(place, v), true;
     else if constexpr (km::is_same<Combine, km::Xor>) return km::atomic_xor(place, v), true;

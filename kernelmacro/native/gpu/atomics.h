@@ -26,13 +26,35 @@ template <class T> __device__ inline T atomic_exch(T* place, km::Exactly<T> v) {
 }
 
 // helper: atomic_add
-template <class T> __device__ inline T atomic_add(T* place, km::Exactly<T> v) { return atomicAdd(place, v); }
 __device__ inline long long atomic_add(long long* place, km::Exactly<long long> v) {
     return (long long)atomicAdd((unsigned long long*)place, (unsigned long long)v);
 }
 // The hardware's sum flushes subnormal numbers. From 2^-101 on, `v` absorbs one, and cannot cancel down to one.
 __device__ inline float atomic_add(float* place, km::Exactly<float> v) {
     return fabsf(v) < 0x1p-101f ? km::atomic_combine<km::Sum>(place, v) : atomicAdd(place, v);
+}
+template <class T> __device__ inline T atomic_add(T* place, km::Exactly<T> v) {
+    if constexpr (alignof(T) < sizeof(T)) return {atomic_add(&place->real, v.real), atomic_add(&place->imag, v.imag)};
+    else if constexpr (sizeof(T) < 4) return km::atomic_add_narrow(place, v);
+    else return atomicAdd(place, v);
+}
+// helper: atomic_add_narrow
+// The hardware rounds these sums to the nearest, and keeps subnormal numbers.
+struct f16;
+struct bf16;
+template <class T> __device__ inline T atomic_add_narrow(T* place, T v) {
+    T old;
+    if constexpr (km::is_same<T, f16>) {
+        asm volatile("atom.add.noftz.f16 %0, [%1], %2;" : "=h"(old.bits) : "l"(place), "h"(v.bits) : "memory");
+#if __CUDA_ARCH__ >= 900
+    } else if constexpr (km::is_same<T, bf16>) {
+        asm volatile("atom.add.noftz.bf16 %0, [%1], %2;" : "=h"(old.bits) : "l"(place), "h"(v.bits) : "memory");
+#endif
+    } else {
+        old = km::read_atomically(*place);
+        for (bool is_stored = false; !is_stored;) km::try_update(*place, old, old + v, is_stored, old);
+    }
+    return old;
 }
 
 // helper: atomic_combine
@@ -99,7 +121,7 @@ template <class Bits> __device__ inline Bits swap_bits(Bits* place, Bits expecte
 // helper: update_at_once
 // Uses the hardware's own operation, if there is one that gives the right value.
 template <class Combine, class T> __device__ inline bool update_at_once(T* place, T v) {
-    if constexpr (sizeof(T) < 4) return false;
+    if constexpr (sizeof(T) < 4 && km::is_whole<T>) return false;
     else if constexpr (km::is_same<Combine, km::And>) return km::atomic_and(place, v), true;
     else if constexpr (km::is_same<Combine, km::Or>) return km::atomic_or(place, v), true;
     else if constexpr (km::is_same<Combine, km::Xor>) return km::atomic_xor(place, v), true;

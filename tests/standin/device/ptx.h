@@ -75,6 +75,12 @@ inline void pmevent(int) { __asm__ __volatile__(""); }
 template <class T> void mov_u32(T& r, unsigned x) { r = x; }
 template <class T> void load(T& r, const void* place) { before_atomic(place); r = *(const volatile T*)place; }
 template <class T> void store(const void* place, T value) { *(volatile T*)place = value; }
+inline void atom_add_noftz_f16(unsigned short& r, void* place, unsigned short v) {
+    load(r, place), add_rn_f16(*(unsigned short*)place, r, v);
+}
+inline void atom_add_noftz_bf16(unsigned short& r, void* place, unsigned short v) {
+    load(r, place), fma_rn_bf16(*(unsigned short*)place, r, 0x3f80, v);
+}
 
 // Special registers: `%%clusterid.x` becomes `ptx::clusterid_x()`.
 inline unsigned laneid() { return lane(); }
