@@ -14,6 +14,7 @@ from typing import NamedTuple
 from kernelmacro.model.diagnostics import CompileError, Diagnostic
 from kernelmacro.model.instance import Instance
 from kernelmacro.model.targets import CPU
+from kernelmacro.runtime.modules.shipped import Shipped
 from kernelmacro.toolchain import gpu, nvidia, portable, prebuilt
 from kernelmacro.toolchain.compatibility import abilities
 
@@ -34,9 +35,9 @@ class _Job(NamedTuple):
     make: Callable[[], bytes]
 
 
-def compile_all(instances: Iterable[Instance], targets: Targets) -> dict[str, dict[str, bytes]]:
+def compile_all(instances: Iterable[Shipped], targets: Targets) -> dict[str, dict[str, bytes]]:
     """The binaries of each entry point. Raises one CompileError for all that the compilers refuse."""
-    jobs = list({job[:2]: job for instance in instances for job in _jobs(instance, targets)}.values())
+    jobs = list({job[:2]: job for each in instances for job in _jobs(each, targets)}.values())
     errors: list[Diagnostic] = []
     pool = ThreadPoolExecutor(targets.jobs or os.cpu_count())
     try:
@@ -57,9 +58,9 @@ def compile_all(instances: Iterable[Instance], targets: Targets) -> dict[str, di
     return binaries
 
 
-def assembler_lints(instances: Iterable[Instance], targets: Targets) -> list[tuple[str, Diagnostic]]:
+def assembler_lints(instances: Iterable[Shipped], targets: Targets) -> list[tuple[str, Diagnostic]]:
     """The (level, diagnostic) of each lint that ptxas's reports cause."""
-    pairs = [(instance, arch) for instance in instances for arch in _archs_for(instance, targets)]
+    pairs = [(each.instance, arch) for each in instances for arch in _archs_for(each, targets)]
     return [lint for i, arch in pairs for lint in gpu.lints(_rooted(i), arch, _compile(i, arch, "cubin"))]
 
 
@@ -75,21 +76,25 @@ def driver_needs(binaries: Mapping[str, Mapping[str, bytes]]) -> list[str]:
     ]
 
 
-def _archs_for(instance: Instance, targets: Targets) -> list[str]:
+def _archs_for(shipped: Shipped, targets: Targets) -> list[str]:
     """The architectures that have the instance's features. If there are none, all, so that compiling reports why."""
-    return [arch for arch in targets.archs if gpu.arch_number(arch) >= instance.target.arch] or list(targets.archs)
+    least = shipped.instance.target
+    if shipped.arch:
+        own = [arch for arch in targets.archs if gpu.arch_number(arch) == shipped.arch]
+        return [f"sm_{shipped.arch}a"] if least.is_exclusive else own
+    return [arch for arch in targets.archs if gpu.arch_number(arch) >= least.arch] or list(targets.archs)
 
 
-def _jobs(instance: Instance, targets: Targets) -> Iterator[_Job]:
-    name = instance.entry_point
+def _jobs(shipped: Shipped, targets: Targets) -> Iterator[_Job]:
+    instance, name = shipped.instance, shipped.instance.entry_point
     if instance.target == CPU:
         yield _Job(prebuilt.POOL, prebuilt.host_platform(), portable.build_pool)
         yield from (_Job(name, label, partial(portable.build_kernel, instance, label)) for label in portable.labels())
-    elif archs := _archs_for(instance, targets):
+    elif (archs := _archs_for(shipped, targets)) or shipped.arch:
         yield from (_Job(name, arch, partial(_image, instance, arch, "cubin")) for arch in archs)
         # PTX runs only on newer GPUs, so a GPU between two of these architectures needs the PTX of the older one.
-        numbers = [gpu.arch_number(arch) for arch in archs]
-        for number in sorted({min(numbers), max(numbers)}):
+        numbers = [gpu.arch_number(arch) for arch in archs] or [shipped.arch]
+        for number in () if instance.target.is_exclusive else sorted({min(numbers), max(numbers)}):
             yield _Job(name, f"compute_{number}", partial(_image, instance, f"sm_{number}", "ptx"))
 
 

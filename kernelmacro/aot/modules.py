@@ -21,9 +21,12 @@ from kernelmacro.model.diagnostics import CompileError, Diagnostic, Span
 from kernelmacro.model.instance import Instance
 from kernelmacro.model.snapshot import ItemRef, Source
 from kernelmacro.model.targets import CPU, CUDA, Target
+from kernelmacro.model.variants import FIRST, GENERAL, UNALIGNED
 from kernelmacro.runtime.modules import shipped
-from kernelmacro.toolchain import prebuilt
+from kernelmacro.toolchain import gpu, prebuilt
 from kernelmacro.toolchain.prebuilt import SIDECAR
+
+_PORTABLE_ARCH = 80  # whose PTX serves later GPUs, where a kernel's own code runs on one architecture alone
 
 
 class Built(NamedTuple):
@@ -49,12 +52,13 @@ def build_modules(names: Mapping[Path, str], search_path: Sequence[str], targets
         raise CompileError(errors)
 
     originals = {place: source for module in modules.values() for place, source in module.originals.items()}
+    everything = [each for module in modules.values() for variants in module.variants for each in variants]
     try:
-        binaries = compile_all((instance for module in modules.values() for instance in module.instances()), targets)
+        binaries = compile_all(everything, targets)
     except CompileError as error:
         raise CompileError(_on_original(diagnostic, originals) for diagnostic in error.diagnostics) from None
-    contiguous = [linked.instance for module in modules.values() for linked in module.expansion.linked]
-    lints = [(level, _on_original(found, originals)) for level, found in assembler_lints(contiguous, targets)]
+    first = [each for each in everything if each.variant == FIRST and each.instance.target.on_gpu]
+    lints = [(level, _on_original(found, originals)) for level, found in assembler_lints(first, targets)]
     if denied := [diagnostic for level, diagnostic in lints if level != "warn"]:
         raise CompileError(denied)
     warnings = [
@@ -69,7 +73,7 @@ def build_modules(names: Mapping[Path, str], search_path: Sequence[str], targets
     return Built(
         {path: module.files(path, binaries, unbuilt) for path, module in modules.items()},
         [extern for module in modules.values() for extern in module.externs],
-        len(contiguous),
+        sum(len(module.variants) for module in modules.values()),
         list(dict.fromkeys(warnings)),
         driver_needs(binaries),
     )
@@ -109,12 +113,11 @@ class _BuiltModule:
         except CompileError:
             expand(original).code()  # the same errors, with the paths that the user can open
             raise
-        back_ends = (CUDA, CPU) if targets.cpu else (CUDA,)
-        self._variants = [_variants(linked, back_ends) for linked in self.expansion.linked]
+        self.variants = [_variants(linked, targets) for linked in self.expansion.linked]
         self._numbers = {id(linked): number for number, linked in enumerate(self.expansion.linked)}
 
     def instances(self) -> Iterator[Instance]:
-        return (instance for variants in self._variants for _, instance in variants)
+        return (each.instance for variants in self.variants for each in variants)
 
     def snapshot(self, module: Module) -> str:
         sidecar = f"{ABI}.Sidecar({ABI}.namespace(), {module.snapshot.digest!r})"
@@ -141,13 +144,26 @@ class _BuiltModule:
             for_gpus = [instance.entry_point for instance in self.instances() if instance.target.on_gpu]
             own = {name: binaries[name] for name in for_gpus if name in binaries}
             left_out = [f"{k.ref.module}.{k.name}" for k in unbuilt if k.ref.module == module.source.module]
-            files[shipped.SUFFIX] = shipped.pack(module.snapshot, self._variants, own, libraries, left_out)
+            files[shipped.SUFFIX] = shipped.pack(module.snapshot, self.variants, own, libraries, left_out)
         return files | {f"{shipped.LIBRARIES}/{file}": library for file, library in libraries.items()}
 
 
-def _variants(linked: Linked, back_ends: Sequence[Target]) -> shipped.Variants:
-    requests = [linked.request._replace(general=g, target=target) for target in back_ends for g in (False, True)]
-    return [(request.general, specialise(request) if n else linked.instance) for n, request in enumerate(requests)]
+def _variants(linked: Linked, targets: Targets) -> shipped.Variants:
+    """Enough for every launch. A tile kernel has them for each architecture."""
+    has_tiles = linked.kernel.options.has_tiles
+
+    def made_for(target: Target) -> Iterator[shipped.Shipped]:
+        request = linked.request._replace(target=target)
+        first = linked.instance if target == CUDA else specialise(request)
+        yield shipped.Shipped(FIRST, target.arch, first)
+        for variant in (UNALIGNED, GENERAL) if first.needs_aligned or (has_tiles and target.on_gpu) else (GENERAL,):
+            yield shipped.Shipped(variant, target.arch, specialise(request._replace(variant=variant)))
+
+    archs = sorted(set(map(gpu.arch_number, targets.archs))) if has_tiles and targets.archs else [0]
+    found = [each for arch in archs for each in made_for(Target("cuda", arch))]
+    if _PORTABLE_ARCH not in archs and any(each.instance.target.is_exclusive for each in found):
+        found += made_for(Target("cuda", _PORTABLE_ARCH))
+    return [*found, *(made_for(CPU) if targets.cpu else ())]
 
 
 def _with_relative_paths(sources: Sequence[Source]) -> list[tuple[str, Source]]:

@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--link", action="append", default=[], metavar="T=f32", help="bind generics, as in #[link(...)]; repeatable"
     )
     parser.add_argument("--arch", metavar="sm_90", help=f"for ptx and sass (default: sm_{_DEFAULT_ARCH})")
+    parser.add_argument(
+        "--variant", default="aligned", metavar="NAME", help="of the code: aligned (the default), unaligned or general"
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="write to this file")
 
 
@@ -39,6 +42,8 @@ def run(options: argparse.Namespace) -> int:
 
     if options.after is not None:
         _check_pass_name(options.after, options.emit)
+    if options.variant != "aligned" and options.emit in ("host", "pyi"):
+        raise InputError("--variant chooses among a kernel's compiled forms: add --emit cuda, ir, ptx or sass")
     archs = architectures([options.arch] if options.arch else [])
     expansion = expand(read_file_or_module(options.target))
     expansion.code()  # for the mistakes in host code that only Python's compiler finds
@@ -47,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
         expansion = _relinked(expansion, options.kernel, ", ".join(options.link))
     for lint in expansion.lints:
         show_error(lint.rendered + "\n")
-    text = _emitted(expansion, options.emit, options.kernel, archs, options.after)
+    text = _emitted(expansion, options, archs)
     if options.output in (None, "-"):
         show_code(text, _LANGUAGES[options.emit])
     elif os.path.realpath(options.output) in {os.path.realpath(s.path) for s in expansion.module.snapshot.sources}:
@@ -111,15 +116,16 @@ def _relinked(expansion: Expansion, only: str | None, text: str) -> Expansion:
     return Expansion(module, [*(linked for found in changed.values() for linked in found), *kept])
 
 
-def _emitted(expansion: Expansion, emit: str, only: str | None, archs: tuple[str, ...], after: str | None) -> str:
+def _emitted(expansion: Expansion, options: argparse.Namespace, archs: tuple[str, ...]) -> str:
     from kernelmacro.macro.pyi import pyi
 
+    emit, only = options.emit, options.kernel
     if emit == "pyi":
         return pyi(expansion.module)
     if emit == "host":
         return expansion.text if only is None else expansion.kernel_text(only)
     chosen = _instances(expansion, only)
-    texts = [(linked, text) for linked in chosen for text in _instance_texts(linked, emit, archs, after)]
+    texts = [(linked, text) for linked in chosen for text in _instance_texts(linked, options, archs)]
     if len(texts) == 1:
         return texts[0][1]
     return "\n".join(f"{'#' if emit == 'ir' else '//'} ---- {linked} ----\n{text}" for linked, text in texts)
@@ -144,14 +150,24 @@ def _instances(expansion: Expansion, only: str | None) -> list[Linked]:
     return list({linked.instance.entry_point: linked for linked in chosen}.values())
 
 
-def _instance_texts(linked: Linked, emit: str, archs: tuple[str, ...], after: str | None) -> list[str]:
-    from kernelmacro.compiler import ir_text
+def _instance_texts(linked: Linked, options: argparse.Namespace, archs: tuple[str, ...]) -> list[str]:
+    from kernelmacro.compiler import ir_text, specialise
+    from kernelmacro.model.targets import CUDA, Target
+    from kernelmacro.model.variants import read_variant
     from kernelmacro.toolchain import gpu
 
-    if emit in ("cuda", "ir"):
-        texts = [linked.instance.source if emit == "cuda" else ir_text(linked.request, after)]
-    else:
-        make = gpu.ptx if emit == "ptx" else gpu.sass
-        default = f"sm_{max(_DEFAULT_ARCH, linked.instance.target.arch)}"
-        texts = [make(linked.instance, arch) for arch in archs or (default,)]
-    return [text if text.endswith("\n") else text + "\n" for text in texts]
+    has_tiles, texts = linked.kernel.options.has_tiles, []
+    try:
+        variant = read_variant(options.variant, has_tiles, linked.request.slots(linked.kernel.signature))
+    except ValueError as error:
+        raise InputError(f"{linked}: {error}") from None
+    for arch in archs or (f"sm_{max(_DEFAULT_ARCH, linked.instance.target.arch)}",):
+        target = Target("cuda", gpu.arch_number(arch)) if has_tiles else CUDA
+        request = linked.request._replace(variant=variant, target=target)
+        if options.emit == "ir":
+            texts.append(ir_text(request, options.after))
+        else:
+            instance = linked.instance if request == linked.request else specialise(request)
+            make = gpu.ptx if options.emit == "ptx" else gpu.sass
+            texts.append(instance.source if options.emit == "cuda" else make(instance, arch))
+    return [text if text.endswith("\n") else text + "\n" for text in dict.fromkeys(texts)]

@@ -35,8 +35,9 @@ def trial(package: str, sidecars: list[Path]) -> tuple[bool, str]:
     """Whether its kernels can run, and a sentence that says how or why not."""
     try:
         opened = [shipped.Sidecar({"__name__": file.stem, "__file__": str(file)}, None) for file in sidecars]
-        instances = {instance.entry_point: instance for sidecar in opened for instance in sidecar.instances()}
         device = current_device()  # after the sidecars, whose GPU code `auto` takes into account
+        arch = device.target.arch if device.target else 0
+        instances = {instance.entry_point: instance for sidecar in opened for instance in sidecar.instances(arch)}
         name = device.target.backend if device.target else "python"
         own = [instance for instance in instances.values() if instance.target.backend == name]
         refusals = [(instance, cause) for instance in own if (cause := _refusal(instance))]

@@ -24,10 +24,12 @@ from kernelmacro.compiler.passes.pointers import resolve_pointers
 from kernelmacro.compiler.passes.products import unfuse_differences
 from kernelmacro.compiler.passes.shared_memory import lay_out_shared_memory
 from kernelmacro.compiler.passes.temporaries import merge_temporaries
+from kernelmacro.compiler.passes.wide_accesses import widen_accesses
 from kernelmacro.compiler.vectorise import split_interior
 from kernelmacro.frontend.items import KernelItem
 from kernelmacro.model.diagnostics import LINT_DEFAULTS, CompileError, Diagnostic
 from kernelmacro.model.instance import Instance, Lint, Request
+from kernelmacro.model.variants import FIRST
 
 # The tests turn this on. Otherwise only the types of the last IR are verified, to save time.
 VERIFY_EVERY_PASS = False
@@ -57,6 +59,7 @@ PASSES = (
     Pass("convergence", mark_converged, Stage.RESOLVED),
     Pass("atomic_updates", make_updates_atomic, Stage.RESOLVED),
     Pass("checks_left", report_checks_left, Stage.RESOLVED),
+    Pass("wide_accesses", widen_accesses, Stage.RESOLVED),
     Pass("shared_memory", lay_out_shared_memory, Stage.RESOLVED),
     Pass("vectorise", _vectorise, Stage.RESOLVED),
     Pass("long_loops", guard_long_loops, Stage.RESOLVED),
@@ -101,7 +104,7 @@ def _compiled(request: Request, last: str) -> tuple[ir.Kernel, tuple[Lint, ...]]
             if each.name == last:
                 break
         errors += kernel.errors
-        if not request.general:  # that variant proves less, and only a launch asks for it
+        if request.variant == FIRST:  # the others may prove less, and only a launch asks for them
             lints += kernel.lints
     once_a_line: dict[tuple[bool, str, int, str], Diagnostic] = {}
     for level, lint in lints:

@@ -4,29 +4,43 @@ from __future__ import annotations
 
 from typing import Any
 
+from kernelmacro.model.layout import Slot, slots
 from kernelmacro.model.records import NamedTuple
-from kernelmacro.model.signature import Bindings, Options
+from kernelmacro.model.signature import Bindings, Options, Signature
 from kernelmacro.model.snapshot import ItemRef
 from kernelmacro.model.targets import CUDA, Target
+from kernelmacro.model.variants import FIRST, Form, Variant, slot_name
 
 
 class Request(NamedTuple):
-    """One instance of a kernel.
-
-    Unless `general`, every array is C-contiguous, an `over` launch has a thread for every point, no grid is larger
-    than `grid=`, and (but for `address_type="i64"`) every size is within `layout.NARROW_LIMIT`. The general variant
-    takes any strides, sizes and grids.
-    """
+    """One variant of an instance. Only a tile kernel's text may depend on the target's architecture."""
 
     kernel: ItemRef
     bindings: Bindings
     options: Options
-    general: bool = False
+    variant: Variant = FIRST
     target: Target = CUDA
+
+    @property
+    def general(self) -> bool:
+        return self.variant.general
+
+    @property
+    def strided(self) -> bool:
+        """Whether the host passes strides."""
+        return self.general or self.options.has_tiles
 
     @property
     def wide(self) -> bool:
         return self.general or self.options.address_type == "i64"
+
+    def slots(self, signature: Signature) -> tuple[Slot, ...]:
+        return slots(signature, self.bindings, strided=self.strided, wide=self.wide)
+
+    def form(self, path: tuple[str | int, ...]) -> Form:
+        """What is promised of an array. Only a GPU's code is promised alignment."""
+        form = self.variant.form(slot_name(path))
+        return form if self.target.on_gpu else Form(form.unit_axis, aligned=False, whole=False)
 
 
 class Site(NamedTuple):
@@ -80,6 +94,8 @@ class Instance(NamedTuple):
     lint_levels: tuple[tuple[str, str], ...] = ()  # those that differ from the defaults
     strict_math: bool = False  # the host compiler must not fuse
     unread_axes: tuple[int, ...] = ()  # an update was left plain on the premise that these have one thread
+    needs_aligned: tuple[str, ...] = ()  # the arrays whose promised alignment the text relies on
+    wanted_bounds: tuple[tuple[str, int], ...] = ()  # lengths that it would like a variant to bound, up to that size
 
     @property
     def checks(self) -> list[tuple[int, str]]:

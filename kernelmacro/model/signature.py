@@ -96,6 +96,11 @@ class Options(NamedTuple):
     debug: bool = False
     audit_ranges: bool = False  # every fact that the range analysis used becomes an assertion
 
+    @property
+    def has_tiles(self) -> bool:
+        """Whether the kernel's variants describe each array, may bound lengths, and depend on the architecture."""
+        return getattr(self, "tile", None) is not None
+
 
 FORMULA_OPTIONS = ("over", "grid", "block", "requires", "min_blocks", "cluster")
 FAST_MATH = ("approx", "reciprocal")

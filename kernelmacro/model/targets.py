@@ -8,7 +8,8 @@ from typing import Literal
 from kernelmacro.model.records import NamedTuple
 
 WARP_SIZE = 32  # the host back ends imitate a GPU's warps
-FEATURES = {"clusters": 90}  # what only some GPUs have, with the least architecture that has it
+FEATURES = {"clusters": 90, "wgmma": 90}  # what only some GPUs have, with the least architecture that has it
+_EXCLUSIVE = frozenset(["wgmma"])  # what no later architecture has. Such code is compiled for `sm_90a` or its like
 
 
 class Target(NamedTuple):
@@ -30,6 +31,15 @@ class Target(NamedTuple):
     def traces(self) -> bool:
         """Whether every access and barrier is reported to the race detector."""
         return self.backend == "sanitize"
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether the text runs on its own architecture alone."""
+        return not _EXCLUSIVE.isdisjoint(self.features)
+
+    def has(self, feature: str) -> bool:
+        """Whether code for this request's machine may use the feature."""
+        return self.arch == FEATURES[feature] if feature in _EXCLUSIVE else self.arch >= FEATURES[feature]
 
     def using(self, features: Iterable[str]) -> Target:
         """The least target of this back end that has the features."""

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from kernelmacro.model.instance import Instance
+from kernelmacro.model.instance import Instance, Request
 from kernelmacro.model.signature import Autotune, Bindings, Options, Signature
 from kernelmacro.model.snapshot import ItemRef
-from kernelmacro.model.targets import CUDA
+from kernelmacro.model.targets import Target
+from kernelmacro.model.variants import FIRST, Variant, read_variant
 from kernelmacro.runtime.device.current import DESTINATION, Destination, current_device
 from kernelmacro.runtime.errors import ArgumentError, ShapeError, UnboundError, named_in_pickles
 from kernelmacro.runtime.guards import frozen
@@ -125,7 +126,7 @@ class Kernel:
 
     @property
     def cuda_source(self) -> str:
-        """The self-contained CUDA text that a launch on contiguous arrays with 32-bit addressing compiles."""
+        """The self-contained CUDA text that a launch on aligned, contiguous arrays with 32-bit addressing compiles."""
         return self._cuda_instance().source
 
     @property
@@ -133,17 +134,17 @@ class Kernel:
         """The `extern "C"` name of the function in `cuda_source`."""
         return self._cuda_instance().entry_point
 
-    def ptx(self, arch: str) -> str:
-        """The PTX for an architecture such as "sm_90". It needs no GPU."""
+    def ptx(self, arch: str, variant: str = "aligned") -> str:
+        """The PTX for an architecture such as "sm_90", with no GPU. `variant` may be "unaligned" or "general"."""
         from kernelmacro.toolchain import gpu
 
-        return gpu.ptx(self._cuda_instance(), arch)
+        return gpu.ptx(self._cuda_instance(gpu.arch_number(arch), variant), arch)
 
-    def report(self, arch: str) -> Report:
+    def report(self, arch: str, variant: str = "aligned") -> Report:
         """The `registers`, `spill_bytes`, `shared_bytes` and remaining `checks` on an architecture. It needs no GPU."""
         from kernelmacro.toolchain import gpu
 
-        instance = self._cuda_instance()
+        instance = self._cuda_instance(gpu.arch_number(arch), variant)
         gpu.enforce_lints(instance, arch)
         return gpu.report(instance, arch)
 
@@ -161,7 +162,7 @@ class Kernel:
             if device.target is None:
                 self._family.check(bindings, options)
             else:
-                self._family.load(bindings, options, False, device)
+                self._family.load(bindings, options, FIRST, device)
         return self
 
     @property
@@ -213,9 +214,9 @@ class Kernel:
         if key is not None and (description.options.may_alias or not self.options.may_alias):
             plans.remember(description, self._plans, (destination.key, *key[1:]), self._shape, launch)
 
-    def _embed(self, bindings: Bindings, instance: Instance, general: bool = False) -> None:
+    def _embed(self, bindings: Bindings, instance: Instance, variant: Variant = FIRST, arch: int = 0) -> None:
         """Takes an instance that was made ahead of time, so that launching it needs no compiler."""
-        self._family.embed(bindings, self._description.options, general, instance)
+        self._family.embed(bindings, self._description.options, variant, arch, instance)
 
     @classmethod
     def _with_defaults(cls, defaults: dict[str, Any]) -> Callable[..., None]:
@@ -253,8 +254,10 @@ class Kernel:
             each for each in linked if frozen.key(tuple(map(each.get, bindings))) == frozen.key((*bindings.values(),))
         ] or [bindings]
 
-    def _cuda_instance(self) -> Instance:
-        return self._family.instance(self._full_bindings(), self._description.compiler_options(), False, CUDA)
+    def _cuda_instance(self, arch: int = 0, variant: str = "aligned") -> Instance:
+        request = Request(self._family.ref, self._full_bindings(), self._description.compiler_options())
+        chosen = read_variant(variant, request.options.has_tiles, request.slots(self.signature))
+        return self._family.instance(request.bindings, request.options, chosen, Target("cuda", arch))
 
     def _derive(self: Self, key: Any, step: tuple[str, Any], defaults: dict[str, Any], **changes: Any) -> Self:
         cls = type(self)

@@ -61,8 +61,10 @@ def arch_number(arch: str) -> int:
 
 def build(instance: Instance, arch: str, kind: Kind, compiler: Compiler | None = None) -> Output:
     """Compiles the instance, unless the cache has the result."""
-    if arch_number(arch) < instance.target.arch:
+    number, target = arch_number(arch), instance.target
+    if number < target.arch or (target.is_exclusive and number != target.arch):
         raise logs.too_old(instance, arch)
+    arch = f"sm_{number}a" if target.is_exclusive else arch
     chosen = compiler or compiler_for(instance)
     flags = nvidia.flags(instance.source)
     # These environment variables change what nvcc does, or which nvcc a wrapper script starts.

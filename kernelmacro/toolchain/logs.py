@@ -25,7 +25,8 @@ def at_kernel(instance: Instance, message: str, remedy: str, lint: str = "") -> 
 def too_old(instance: Instance, arch: str) -> CompileError:
     """The error for a kernel that needs a newer GPU."""
     feature = "`cluster`" if instance.cluster else "this kernel"
-    message = f"{feature} needs sm_{instance.target.arch} or newer, but the target is {arch}"
+    needed = f"sm_{instance.target.arch}{'a' if instance.target.is_exclusive else ' or newer'}"
+    message = f"{feature} needs {needed}, but the target is {arch}"
     remedy = "remove the option, or use a newer GPU" if instance.cluster else "use a newer GPU"
     return CompileError([at_kernel(instance, message, remedy)])
 

@@ -11,6 +11,7 @@ import pytest
 from kernelmacro.aot.binaries import Targets
 from kernelmacro.aot.package import build_package
 from kernelmacro.compiler.emit.helpers import INCLUDE
+from kernelmacro.model.variants import FIRST, GENERAL
 from kernelmacro.runtime.modules import shipped
 from kernelmacro.toolchain import host, portable
 
@@ -79,7 +80,7 @@ def test_a_library_that_does_not_load_is_compiled_again_or_explained(libraries, 
     if case == "newer glibc":  # as it was built, so its checksum is right
         sidecar = shipped.Sidecar({"__name__": "ops", "__file__": str(tmp_path / "ops.py")}, None)
         files = {library.name: library.read_bytes() for library in libraries}
-        variants = [[(bool(n % 2), instance) for n, instance in enumerate(sidecar.instances())]]
+        variants = [[((FIRST, GENERAL)[n % 2], 0, instance) for n, instance in enumerate(sidecar.instances(0))]]
         (tmp_path / "ops.kernelmacro").write_bytes(shipped.pack(sidecar.snapshot, variants, {}, files, []))
     said = python("-c", USE, ok=False, **NO_COMPILER).stderr.splitlines()[-1]
     assert "OSError" not in said and cause in said and "install g++" in said

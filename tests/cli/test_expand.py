@@ -26,6 +26,15 @@ def test_cuda_is_the_text_that_a_launch_compiles(write, cli):
     assert cli("expand", path, "--emit", "cuda").out.count("__global__") == 3
 
 
+def test_each_variant_can_be_shown(write, cli):
+    path = write("pair.kpy", "#[kernel(over=1)]\ndef pair(y: MutArray[f32, 2]):\n    y[0], y[1] = 1, 2\n")
+    texts = [cli("expand", path, "--emit", "ir", "--variant", name).out for name in ("aligned", "unaligned", "general")]
+    assert [("store_wide" in text, "y_stride" in text) for text in texts] == [(1, 0), (0, 0), (0, 1)]
+    assert "store_wide" not in cli("expand", path, "--emit", "cuda", "--variant", "unaligned").out
+    assert "no variant 'y=ragged'" in cli("expand", path, "--emit", "ir", "--variant", "y=ragged", status=1).err
+    assert "add --emit" in cli("expand", path, "--variant", "general", status=1).err
+
+
 def test_a_dotted_name_is_found_without_importing_its_package(write, cli):
     write("package/__init__.py", "raise SystemExit(9)")
     write("package/blas.kpy", "import not_installed\n" + SAXPY)

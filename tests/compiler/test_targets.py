@@ -4,6 +4,7 @@ import pytest
 
 from kernelmacro.abi import v1
 from kernelmacro.model.targets import CPU, CUDA, Target
+from kernelmacro.model.variants import FIRST
 
 KERNEL = """
     #[kernel(grid=2, block=32{})]
@@ -14,7 +15,7 @@ HOPPER = Target("cuda", 90, features=("clusters",))
 
 
 def instance(k, target):
-    return k._family.instance({}, k.options, False, target)
+    return k._family.instance({}, k.options, FIRST, target)
 
 
 def test_a_kernel_that_uses_no_feature_has_one_text_for_every_gpu(load):

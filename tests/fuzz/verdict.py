@@ -15,6 +15,7 @@ from kernelmacro.frontend import limits
 from kernelmacro.macro.expansion import expand
 from kernelmacro.model.diagnostics import CompileError
 from kernelmacro.model.targets import Target
+from kernelmacro.model.variants import FIRST, GENERAL
 from kernelmacro.toolchain import gpu, host
 
 _HANG_SECONDS = 30
@@ -81,7 +82,9 @@ def check_cpp(expansion, random, targets=("cpu", "cpu", "sanitize")):
     if not expansion.linked:
         return False
     target = random.choice(targets)
-    request = random.choice(expansion.linked).request._replace(target=Target(target), general=bool(random.randrange(2)))
+    request = random.choice(expansion.linked).request._replace(
+        target=Target(target), variant=(FIRST, GENERAL)[random.randrange(2)]
+    )
     with _watched():
         instance = specialise(request)
     if target == "cuda":

@@ -109,7 +109,7 @@ class _Launch:
             each: _Address(array, 0) for each in kernel.arguments for array in ir.arrays_of(each)
         }
         self._arguments |= sizes
-        self._arguments |= {stride: _FAR**number for number, stride in enumerate(kernel.strides)}
+        self._arguments |= {stride: _FAR**number for number, stride in enumerate(kernel.strides, 1)}
         # Shared memory's races all show within one block.
         self._blocks = 2 if any(array.space == "argument" for array in arrays) else 1
         self._reads: set[_Touch] = set()

@@ -15,10 +15,11 @@ from kernelmacro.compiler.emit.program import Program
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Group
 from kernelmacro.model.instance import Instance
-from kernelmacro.model.layout import in_shared_memory, layout, pack_format, slots
+from kernelmacro.model.layout import in_shared_memory, layout, pack_format
 from kernelmacro.model.signature import Signature
 from kernelmacro.model.snapshot import line_directive
 from kernelmacro.model.types import ScalarType
+from kernelmacro.model.variants import length_names, slot_name
 
 _LONGEST_NAME = 64
 _MOST_WARPS = 32  # in a block
@@ -29,7 +30,8 @@ def emit(kernel: ir.Kernel, signature: Signature) -> Instance:
     program = Program(kernel)
     parts = _parts(program)
     source = gpu_source(parts) if request.target.on_gpu else cpu_source(parts)
-    sites = tuple(program.sites)
+    sites, passed = tuple(program.sites), request.slots(signature)
+    lengths = {kernel.arguments[number]: name for number, name in length_names(passed).items()}
     features = ["clusters" if kernel.cluster else "", *(call.spec.feature for call in program.intrinsics)]
     digest = hashlib.sha256(ascii((source, sites)).encode()).hexdigest()
     entry_point, tag = f"{ascii_name(kernel.function.name)[:_LONGEST_NAME]}_{digest[:12]}", int(digest[:16], 16)
@@ -38,7 +40,7 @@ def emit(kernel: ir.Kernel, signature: Signature) -> Instance:
         source.replace(ENTRY_POINT, entry_point).replace(TAG, f"{tag:#x}ULL"),
         request.target.using(filter(None, features)),
         tag,
-        pack_format(slots(signature, request.bindings, strided=request.general, wide=request.wide)),
+        pack_format(passed),
         span.source.path,
         span.line,
         block=None if kernel.over else kernel.block,
@@ -48,6 +50,8 @@ def emit(kernel: ir.Kernel, signature: Signature) -> Instance:
         sites=sites,
         strict_math=request.options.strict_math or _must_not_fuse(kernel),
         unread_axes=kernel.unread_axes,
+        needs_aligned=tuple(slot_name(passed[number].path) for number in kernel.needs_aligned),
+        wanted_bounds=tuple((lengths[length], most) for length, most in kernel.wanted_bounds),
     )
 
 

@@ -399,5 +399,8 @@ class Kernel:
     grid: tuple[Expr | None, ...] = ()  # as declared, where it is known; only the general variant may get a larger one
     strides: tuple[Var, ...] = ()  # those of the arguments that are strides
     unread_axes: tuple[int, ...] = ()  # as in Instance
+    aligned: tuple[int, ...] = ()  # the numbers of the arguments whose addresses are promised to be multiples of 16
+    needs_aligned: tuple[int, ...] = ()  # those of them that the code relies on
+    wanted_bounds: tuple[tuple[Var, int], ...] = ()  # as in Instance, for arguments that are lengths
     errors: tuple[Diagnostic, ...] = ()  # that passes have found
     lints: tuple[tuple[str, Diagnostic], ...] = ()  # the same, each with its level

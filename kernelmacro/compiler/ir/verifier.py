@@ -120,7 +120,11 @@ def _is_of_kind(value: ir.Expr, kind: str) -> bool:
     if kind == "place":
         return isinstance(value, ir.Load)
     wanted = U32 if kind == "mask" else SCALARS.get(kind)
-    return _fits(value.type, wanted) if wanted else kind == "T" or (kind == "integer" and value.type.is_integer)
+    return (
+        _fits(value.type, wanted)
+        if wanted
+        else kind in ("T", "number") or (kind == "integer" and value.type.is_integer)
+    )
 
 
 def _expression_problem(node: ir.Expr, statement: ir.Statement, stage: Stage) -> str:

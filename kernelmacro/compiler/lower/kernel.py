@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.ir import number_type, walk
+from kernelmacro.compiler.lower import promises
 from kernelmacro.compiler.lower.calling.notes import describe_bindings
 from kernelmacro.compiler.lower.data import over
 from kernelmacro.compiler.lower.data.addresses import contiguous_strides, to_address
@@ -31,7 +32,7 @@ from kernelmacro.compiler.ranges import premises
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.model import types
 from kernelmacro.model.cases import Case
-from kernelmacro.model.layout import MAX_ARGUMENT_BYTES, NARROW_LIMIT, WIDE_LIMIT, pack_format, slots
+from kernelmacro.model.layout import MAX_ARGUMENT_BYTES, NARROW_LIMIT, WIDE_LIMIT, pack_format
 from kernelmacro.model.signature import Parameter
 from kernelmacro.model.types import INT, ArrayType, ScalarType, Type, TypeVariable, VectorType
 
@@ -45,6 +46,7 @@ class KernelLowering:
         self.frame = Frame(unit, unit.kernel, CallPath(unit.kernel.lint_levels), {})
         self.variables: dict[tuple[str, Path, int], ir.Var] = {}
         self.facts: list[ir.Expr] = []
+        self.aligned: tuple[int, ...] = ()
 
     def lower(self, is_trial: bool) -> ir.Kernel | None:
         """None if the signature or the options hold a mistake. Those of the body are only reported."""
@@ -84,6 +86,7 @@ class KernelLowering:
             min_blocks and min_blocks[0],
             shared=tuple(buffer for buffer in unit.buffers.values() if buffer.space == "shared"),
             grid=grid,
+            aligned=self.aligned,
             strides=tuple(variable for (role, *_), variable in self.variables.items() if role == "stride"),
         )
 
@@ -188,8 +191,10 @@ class KernelLowering:
             known = None if written is None else self._formula(str(written))
             length = axis_variable("length", "len", axis) if known is None else as_int(frame, known, "a length")
             shape.append(self._length(length))
-        if self.unit.request.general:
-            strides: tuple[ir.Expr, ...] = tuple(axis_variable("stride", "stride", axis) for axis in range(rank))
+        if self.unit.request.strided:
+            form = self.unit.request.form(path)
+            strides = promises.strides_in(form, [axis_variable("stride", "stride", axis) for axis in range(rank)])
+            self.facts += promises.multiples(form, declared.element, shape, strides)
         else:
             strides = contiguous_strides(frame, shape, lambda stride: stride)
         for axis in range(0 if self.unit.request.wide else rank - 1):  # the size, and that of each row or plane
@@ -207,12 +212,15 @@ class KernelLowering:
             return tuple(self.variables.values())
         if any(p.role == "comptime" and p.name not in self.bindings for p in signature.parameters):
             return tuple(self.variables.values())
-        layout = slots(signature, self.bindings, strided=request.general, wide=request.wide)
+        layout = request.slots(signature)
         size = struct.calcsize(pack_format(layout))
         if size > MAX_ARGUMENT_BYTES:
             message = f"the parameters take {size:,} bytes, which is past CUDA's limit of {MAX_ARGUMENT_BYTES:,}"
             raise NotUsable(message, "pass the large ones in arrays")
-        return tuple(self.variables[slot.role, slot.path, slot.axis] for slot in layout[:-1])
+        arguments = tuple(self.variables[slot.role, slot.path, slot.axis] for slot in layout[:-1])
+        self.facts += promises.bounds(request, layout, arguments)
+        self.aligned = promises.aligned_arguments(request, layout)
+        return arguments
 
     def _formula(self, formula: types.Formula) -> Value | None:
         """The formula over the arguments, as on the host: on Python's numbers. None while a binding is missing."""

@@ -8,7 +8,6 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.passes.flatten import ends_path
 from kernelmacro.compiler.vectorise.polynomial import Leaf, Polynomial, row_leaves
-from kernelmacro.model.layout import slots
 from kernelmacro.model.signature import Signature
 from kernelmacro.model.types import BOOL, I32, U64, ScalarType
 
@@ -49,8 +48,7 @@ def guess_bounds(kernel: ir.Kernel, signature: Signature) -> tuple[Polynomial, .
 
 class _TypicalThread:
     def __init__(self, kernel: ir.Kernel, signature: Signature) -> None:
-        request = kernel.request
-        roles = (slot.role for slot in slots(signature, request.bindings, strided=request.general, wide=request.wide))
+        roles = (slot.role for slot in kernel.request.slots(signature))
         self.bounds: dict[frozenset[object], Polynomial] = {}
         self._kernel = kernel
         self._scalars = {argument for argument, role in zip(kernel.arguments, roles, strict=False) if role == "value"}

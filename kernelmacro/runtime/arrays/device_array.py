@@ -43,7 +43,7 @@ class DeviceArray:
         steps = () if is_contiguous(shape, strides, dtype.itemsize) else (shape, strides)
         # What a launcher stub reads, as `reading.view` gives it.
         self._view = (
-            (_kind(id(device), dtype, address & 7, *steps), address + low, address + high, shape) if high else None
+            (_kind(id(device), dtype, address & 15, *steps), address + low, address + high, shape) if high else None
         )
 
     @classmethod

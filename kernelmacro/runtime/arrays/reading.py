@@ -28,7 +28,7 @@ _MOST_VIEWERS = 256
 def view(value: Any) -> Any:
     """What a launcher stub needs of an array: `(kind, lowest address, end address, shape)`, or None.
 
-    The kind holds all that `guards.array_guards` may test: the dtype, the device, the flags, the address's low three
+    The kind holds all that `guards.array_guards` may test: the dtype, the device, the flags, the address's low four
     bits, and the shape and strides unless the array is contiguous. None leaves the array to the full guards.
     """
     return viewers[value.__class__](value)
@@ -39,10 +39,10 @@ def _view_numpy(array: HostArray) -> Any:
         return None
     start, flags, shape = address_of(array), array.flags.num, array.shape
     if flags & _C_CONTIGUOUS:
-        return (array.dtype, flags, start & 7), start, start + size, shape
+        return (array.dtype, flags, start & 15), start, start + size, shape
     strides = array.strides
     low, high = reach(shape, strides, array.itemsize)
-    return (array.dtype, flags, start & 7, shape, strides), start + low, start + high, shape
+    return (array.dtype, flags, start & 15, shape, strides), start + low, start + high, shape
 
 
 def _no_view(value: object) -> None:

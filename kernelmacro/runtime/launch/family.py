@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.model.instance import Instance, Lint, Request, Site, stored_instance
-from kernelmacro.model.layout import Slot, slots
+from kernelmacro.model.layout import Slot
 from kernelmacro.model.records import FrozenRecord, NamedTuple
 from kernelmacro.model.signature import Bindings, Options, Signature
 from kernelmacro.model.snapshot import ItemRef, Outcome, Snapshot
 from kernelmacro.model.targets import CUDA, Target
+from kernelmacro.model.variants import FIRST, GENERAL, Variant
 from kernelmacro.runtime.backends.protocol import Device, Function
 from kernelmacro.runtime.device import reports
 from kernelmacro.runtime.guards import frozen
@@ -31,6 +32,7 @@ class Loaded(NamedTuple):
     """An instance that is ready to launch on a device."""
 
     instance: Instance
+    variant: Variant
     function: Function
     slots: tuple[Slot, ...]  # without the last, which is the fault record
     pack: Callable[..., bytes]
@@ -50,43 +52,64 @@ class Family:
         self._loaded: dict[tuple[Any, ...], Loaded] = {}
         self._lock = Lock()
 
-    def embed(self, bindings: Bindings, options: Options, general: bool, instance: Instance) -> None:
+    def embed(self, bindings: Bindings, options: Options, variant: Variant, arch: int, instance: Instance) -> None:
+        """`arch` is that of the request."""
         bindings = {name: frozen.settle(self.signature, name, bindings) for name in bindings}
-        if not general:
+        if _identity(bindings) not in map(_identity, self.linked):
             self.linked.append(bindings)
-        self._instances[_identity(bindings), options, general, instance.target.using(())] = instance
+        self._instances[_identity(bindings), options, variant, Target(instance.target.backend, arch)] = instance
 
-    def instance(self, bindings: Bindings, options: Options, general: bool, target: Target) -> Instance:
-        key = _identity(bindings), options, general, target
+    def instance(self, bindings: Bindings, options: Options, variant: Variant, target: Target) -> Instance:
+        target = target if options.has_tiles else Target(target.backend)
+        key = _identity(bindings), options, variant, target
         if key not in self._instances:
             with self._lock:
                 if key not in self._instances:
-                    made = self._instances.get((_identity(self._as_linked(bindings)), *key[1:]))
-                    made = made or _late_instance(Request(self.ref, dict(bindings), options, general, target))
+                    request = Request(self.ref, dict(bindings), options, variant, target)
+                    made = self._made_ahead(request) or _late_instance(request)
                     # A lint that an instance of these bindings has given is not repeated for its other variants.
                     told = {w for k, other in self._instances.items() if k[0] == key[0] for w in other.warnings}
                     items.warn_lints(*(lint for lint in made.warnings if lint not in told))
                     self._instances[key] = made
         return self._instances[key]
 
+    def _made_ahead(self, request: Request) -> Instance | None:
+        """The instance of a link that means the same, or a built package's for the newest GPU whose code runs here."""
+        same, target = (_identity(self._as_linked(request.bindings)), request.options, request.variant), request.target
+        if (*same, target) in self._instances or not target.arch:
+            return self._instances.get((*same, target))
+        from kernelmacro.toolchain import prebuilt
+
+        older = (self._instances.get((*same, Target("cuda", arch))) for arch in range(target.arch, 0, -1))
+        return next((each for each in older if each and prebuilt.gpu_image(each, target.arch)), None)
+
     def check(self, bindings: Bindings, options: Options) -> Instance:
         """Raises the compiler's errors for a back end that interprets. Import has already made a linked instance."""
-        return self.instance(bindings, options, False, CUDA)
+        return self.instance(bindings, options, FIRST, CUDA)
 
-    def load(self, bindings: Bindings, options: Options, general: bool, device: Device) -> Loaded:
-        key = _identity(bindings), options, general, device
+    def load(self, bindings: Bindings, options: Options, variant: Variant, device: Device) -> Loaded:
+        """Without a compiler, a built tile kernel falls back on a variant that its package has."""
+        key = _identity(bindings), options, variant, device
         if key not in self._loaded:
             with self._lock:
-                if key not in self._loaded:
-                    assert device.target is not None
-                    instance = self.instance(bindings, options, general, device.target)
-                    wide = general or options.address_type == "i64"
-                    arguments = slots(self.signature, bindings, strided=general, wide=wide)[:-1]
-                    pack = struct.Struct(standard_format(instance.argument_format)).pack
-                    function = self._function(instance, bindings, device)
-                    self._loaded[key] = Loaded(instance, function, arguments, pack, instance.prints)
-                    reports.register(instance)
+                try:
+                    self._loaded[key] = self._loaded.get(key) or self._load(bindings, options, variant, device)
+                except ToolchainError:
+                    from kernelmacro.toolchain.prebuilt import SIDECAR
+
+                    if variant == GENERAL or not options.has_tiles or SIDECAR not in self.namespace:
+                        raise
+                    self._loaded[key] = self.load(bindings, options, variant.weaker(), device)
         return self._loaded[key]
+
+    def _load(self, bindings: Bindings, options: Options, variant: Variant, device: Device) -> Loaded:
+        assert device.target is not None
+        instance = self.instance(bindings, options, variant, device.target)
+        arguments = Request(self.ref, bindings, options, variant).slots(self.signature)[:-1]
+        pack = struct.Struct(standard_format(instance.argument_format)).pack
+        function = self._function(instance, bindings, device)
+        reports.register(instance)
+        return Loaded(instance, variant, function, arguments, pack, instance.prints)
 
     def _function(self, instance: Instance, bindings: Bindings, device: Device) -> Function:
         """The user of a built package expects to need no compiler, so an error from one says why it was called."""

@@ -9,13 +9,14 @@ from typing import Any
 
 from kernelmacro.model.layout import Slot
 from kernelmacro.model.records import NamedTuple
+from kernelmacro.model.variants import FIRST
 from kernelmacro.runtime.arrays.reading import describe
 from kernelmacro.runtime.backends.protocol import Device, LaunchShape
 from kernelmacro.runtime.device.ordering import ordered
 from kernelmacro.runtime.device.queues import Queue
 from kernelmacro.runtime.device.reports import Record
 from kernelmacro.runtime.errors import LaunchError
-from kernelmacro.runtime.guards import geometry
+from kernelmacro.runtime.guards import geometry, variants
 from kernelmacro.runtime.guards.array_guards import check_arrays
 from kernelmacro.runtime.guards.binding import Bound, bind
 from kernelmacro.runtime.guards.description import Description, Path
@@ -28,11 +29,11 @@ from kernelmacro.runtime.memory import Borrowed
 class Launch(NamedTuple):
     """All that a launch needs, worked out before anything is copied."""
 
+    family: Family
     queue: Queue
     bound: Bound
     staging: Staging
     loaded: Loaded
-    general: bool
     values: list[Any]  # one for each slot
     shape: LaunchShape
 
@@ -63,10 +64,13 @@ def prepare(family: Family, queue: Queue, bound: Bound, shape: geometry.Geometry
     """Picks the variant, and compiles it if need be."""
     description, device = bound.description, queue.device
     staging = Staging(queue, bound)
-    general = geometry.needs_general(bound, shape, staging.arrays, device.on_host)
-    loaded = family.load(bound.bindings, description.compiler_options(), general, device)
+    options, target = description.compiler_options(), device.target
+    assert target is not None
+    first = partial(family.instance, bound.bindings, options, FIRST, target)
+    variant = variants.choose(bound, shape, staging.arrays, device.on_host, first)
+    loaded = family.load(bound.bindings, options, variant, device)
     values = [_slot_value(slot, bound, staging.arrays) for slot in loaded.slots]
-    return Launch(queue, bound, staging, loaded, general, values, fit(description.name, loaded, shape, values, device))
+    return Launch(family, queue, bound, staging, loaded, values, fit(description.name, loaded, shape, values, device))
 
 
 def fit(name: str, loaded: Loaded, shape: geometry.Geometry, values: Any, device: Device) -> LaunchShape:
@@ -88,7 +92,7 @@ def _slot_value(slot: Slot, bound: Bound, arrays: Mapping[Path, Borrowed]) -> An
     array = arrays[path]
     if role == "pointer":
         return array.address
-    return array.shape[axis] if role == "length" else array.strides[axis] // array.dtype.itemsize
+    return array.shape[axis] if role == "length" else variants.passed_stride(array, axis)
 
 
 def waits(launch: Launch) -> bool:

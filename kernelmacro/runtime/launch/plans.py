@@ -23,8 +23,7 @@ from kernelmacro.runtime.guards.geometry import GridAndBlock
 from kernelmacro.runtime.guards.scalars import convert
 from kernelmacro.runtime.launch.full import Launch, waits
 from kernelmacro.runtime.launch.short_path import Plan, Recipe, make_plan
-from kernelmacro.runtime.launch.sizes import Shapes, resizer
-from kernelmacro.runtime.memory import span
+from kernelmacro.runtime.launch.sizes import Shapes, entry, resizer
 
 Adapter = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -47,35 +46,12 @@ def remember(
         plan.loaded = launch.loaded
         plan.shapes.resize = plan.shapes.resize or resizer(launch, form[0])
     sizes = plan.pick([launch.values[at] for at, _ in _passed(launch)])
-    start, pack = _general(launch) if launch.general else (launch.loaded.function.launch, launch.loaded.pack)
-    plan.shapes.add((explicit, sizes), (start, launch.shape, pack))
+    plan.shapes.add((explicit, sizes), entry(launch))
 
 
 def _passed(launch: Launch) -> list[tuple[int, Slot]]:
     """The slots, with their numbers, for which the stub gives values."""
     return [(at, slot) for at, slot in enumerate(launch.loaded.slots) if slot.role != "stride"]
-
-
-def _general(launch: Launch) -> tuple[Callable[..., object], Callable[..., bytes]]:
-    """`start` and `pack` for the general variant, whose values differ from those that the stub gives."""
-    slots, arrays = launch.loaded.slots, launch.bound.arrays
-    start, pack = launch.loaded.function.launch, launch.loaded.pack
-    strides = [(at, launch.values[at]) for at, slot in enumerate(slots) if slot.role == "stride"]
-    firsts = [(at, arrays[slot.path]) for at, slot in enumerate(slots) if slot.role == "pointer"]
-    offsets = [(at, offset) for at, array in firsts if (offset := array.address - span(array)[0])]
-
-    def complete(given: Sequence[Any]) -> list[Any]:
-        """Adds the strides, and turns each array's lowest address, which the stub gives, into its first element's."""
-        values = list(given)
-        for at, stride in strides:
-            values.insert(at, stride)
-        for at, offset in offsets:
-            values[at] += offset
-        return values
-
-    if launch.queue.device.on_host:
-        return start, lambda *given: pack(*complete(given))
-    return lambda shape, given, record, stream: start(shape, complete(given), record, stream), pack
 
 
 def _is_plain(description: Description, launch: Launch) -> bool:

@@ -6,7 +6,8 @@ Built packages are stored data, so every later release must go on reading format
     manifest  JSON: {"digest", "sources", "instances", "binaries"}, and perhaps {"checksums", "unbuilt"}
     blobs     the binaries, each at the [offset, length] that the manifest gives
 
-An instance's target is a `Target` in format 2, and only the name of its back end in format 1.
+An instance's target is a `Target` in format 2, and only the name of its back end in format 1. Format 2 gives
+its "variant" and "arch", and format 1 only whether it is "general".
 Libraries for the `cpu` back end are files in a folder beside it, where the tools that audit wheels see them.
 """
 
@@ -20,9 +21,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kernelmacro.model.instance import Instance, Lint, Site, stored_instance
+from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.signature import Bindings
 from kernelmacro.model.snapshot import Snapshot, Source
 from kernelmacro.model.targets import CPU
+from kernelmacro.model.variants import FIRST, GENERAL, Variant
 from kernelmacro.toolchain import prebuilt
 
 SUFFIX = ".kernelmacro"
@@ -32,7 +35,14 @@ MAGIC = b"kernelmacro\0"
 _HEADER = struct.Struct(f"<{len(MAGIC)}sIIQ")
 _RECORDS: dict[str, Any] = {"sites": Site, "warnings": Lint}  # the fields of Instance that hold records
 
-Variants = Sequence[tuple[bool, Instance]]  # of one binding: (is it the general variant, the instance)
+
+class Shipped(NamedTuple):
+    variant: Variant
+    arch: int  # of the request, which only a tile kernel's names
+    instance: Instance
+
+
+Variants = Sequence[Shipped]  # of one binding
 
 
 def pack(
@@ -53,9 +63,9 @@ def pack(
         blobs.extend(blob)
         return len(blobs) - len(blob), len(blob)
 
-    def describe(general: bool, instance: Instance) -> dict[str, Any]:
+    def describe(variant: Variant, arch: int, instance: Instance) -> dict[str, Any]:
         records = {name: [record._asdict() for record in getattr(instance, name)] for name in _RECORDS}
-        return {"general": general, **instance._asdict(), **records}
+        return {"variant": variant, "arch": arch, **instance._asdict(), **records}
 
     manifest = {
         "digest": snapshot.digest,
@@ -92,23 +102,32 @@ class Sidecar:
 
     def embed(self, kernel: Any, bindings: Bindings, number: int) -> None:
         """Gives the kernel every variant of the sidecar's instance with this number."""
-        for general, instance in self._variants(number):
-            kernel._embed(bindings, instance, general)
+        for variant, arch, instance in self._variants(number):
+            kernel._embed(bindings, instance, variant, arch)
 
-    def instances(self) -> list[Instance]:
-        return [instance for number in range(len(self._instances)) for _, instance in self._variants(number)]
+    def instances(self, arch: int) -> list[Instance]:
+        """Of those that differ only in their architecture, it gives the one that a GPU of this one would use."""
+        found: dict[tuple[int, Variant, str], Instance] = {}
+        for number in range(len(self._instances)):
+            for variant, _, instance in sorted(self._variants(number), key=lambda each: each.arch):
+                if (key := (number, variant, instance.target.backend)) not in found or prebuilt.gpu_image(
+                    instance, arch
+                ):
+                    found[key] = instance
+        return list(found.values())
 
-    def _variants(self, number: int) -> Iterator[tuple[bool, Instance]]:
+    def _variants(self, number: int) -> Iterator[Shipped]:
         for described in self._instances[number]:
             fields = {name: _tuples(value) for name, value in described.items()}
             for name, record in _RECORDS.items():
                 fields[name] = tuple(record(**{key: _tuples(v) for key, v in each.items()}) for each in fields[name])
-            general = fields.pop("general")
+            variant = Variant(*fields.pop("variant", GENERAL if fields.pop("general", False) else FIRST))
+            arch = fields.pop("arch", 0)
             instance = stored_instance(**fields)
             if instance.target == CPU:
                 prebuilt.register_folder(instance.entry_point, self._libraries)
                 prebuilt.register_folder(prebuilt.POOL, self._libraries)
-            yield general, instance
+            yield Shipped(variant, arch, instance)
 
     def _read(self, path: str) -> bytes:
         if os.path.exists(path) or not hasattr(self._loader, "get_data"):

@@ -9,6 +9,7 @@ from kernelmacro.compiler.emit.helpers import helpers_for
 from kernelmacro.compiler.ir.intrinsics import TABLE, Derivative, Effect, define
 from kernelmacro.compiler.operations import namesakes, spelling, table
 from kernelmacro.model.targets import CPU, CUDA, SANITIZE
+from kernelmacro.model.variants import FIRST
 
 KERNEL = """
     from kernelmacro.language import fresh
@@ -59,7 +60,7 @@ def test_one_row_makes_a_math_function(monkeypatch, load, backend):
 def test_its_effects_and_its_feature_reach_the_instance(declared, load):
     define("fresh", "T, T -> T", Effect.FENCE, Derivative.NONE, "copysignf", feature="clusters")
     k = load(KERNEL).k
-    instance = k._family.instance({}, k.options, False, CUDA)
+    instance = k._family.instance({}, k.options, FIRST, CUDA)
     assert instance.target.arch == 90
     assert "__restrict__ x" in instance.source and "__restrict__ y" not in instance.source
 
@@ -68,5 +69,5 @@ def test_its_effects_and_its_feature_reach_the_instance(declared, load):
 def test_each_row_has_its_cpp_and_a_derivative_that_suits_it(name):
     row = TABLE[name]
     assert any(helpers_for(row.cpp.partition("<")[0], target) for target in (CUDA, CPU, SANITIZE))
-    passes_floats = "f" in row.kinds and "T" in (*row.operands, *row.results)
+    passes_floats = "f" in row.kinds and not {"T", "number"}.isdisjoint((*row.operands, *row.results))
     assert (row.derivative is Derivative.ZERO) != passes_floats

@@ -6,6 +6,7 @@ import pytest
 
 import kernelmacro as km
 from kernelmacro.model.targets import CUDA
+from kernelmacro.model.variants import FIRST, GENERAL
 
 POINTS, PLANE, BLOCKS, FREE = "over=N", "over=(H, W)", "grid=km.ceil_div(N, 64), block=64", ""
 OPENINGS = {
@@ -40,7 +41,7 @@ def kernel(load, options, body):
 
 
 def atomic_in_each_variant(k):
-    texts = (k._family.instance({}, k._description.options, general, CUDA).source for general in (False, True))
+    texts = (k._family.instance({}, k._description.options, variant, CUDA).source for variant in (FIRST, GENERAL))
     return [bool(re.search(r"km::(try_)?update\b", text)) for text in texts]
 
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import kernelmacro as km
 from kernelmacro.model.targets import CUDA
+from kernelmacro.model.variants import FIRST, GENERAL
 
 HEAD = "import kernelmacro as km\nfrom kernelmacro import MutArray, i32\n#[kernel({})]\n"
 SIGNATURE = "def k[H, W](y: MutArray[i32], z: MutArray[i32, H, W], n: int):\n"
@@ -79,7 +80,7 @@ def test_a_plain_update_is_a_threads_own(seeds=range(60)):
     for seed in seeds:
         shape, body = program(random.Random(seed))
         k = km.load_source(HEAD.format(shape) + SIGNATURE + textwrap.indent(body, "    "), "updates").k
-        texts = (k._family.instance({}, k.options, general, CUDA).source for general in (False, True))
+        texts = (k._family.instance({}, k.options, variant, CUDA).source for variant in (FIRST, GENERAL))
         if any(re.search(r"= km::add\([yz]\[", text) for text in texts):
             plain += 1
             assert not has_common_element(shape, body), f"{shape}\n{body}"

@@ -8,6 +8,7 @@ import pytest
 import kernelmacro as km
 from kernelmacro.compiler import pipeline
 from kernelmacro.model.targets import CUDA, SANITIZE
+from kernelmacro.model.variants import FIRST
 from kernelmacro.runtime.backends.protocol import Limits
 from kernelmacro.runtime.errors import ShapeError
 from kernelmacro.runtime.guards.geometry import shared_bytes
@@ -63,7 +64,7 @@ def _extern(write):
 
 
 def instance_of(kernel, target=CUDA):
-    return kernel._family.instance({}, kernel.options, False, target)
+    return kernel._family.instance({}, kernel.options, FIRST, target)
 
 
 def sizes(kernel, *arguments, target=CUDA):

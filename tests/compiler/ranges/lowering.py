@@ -10,6 +10,7 @@ from kernelmacro.compiler.lower import lower
 from kernelmacro.compiler.ranges import optimise
 from kernelmacro.frontend import read_text
 from kernelmacro.model.instance import Request
+from kernelmacro.model.variants import FIRST, GENERAL
 
 HEADER = (
     "import math; import numpy as np; import kernelmacro as km; "
@@ -31,7 +32,7 @@ def lowered(source, general=False):
 
 
 def lowered_item(item, general=False):
-    result = lower(item, Request(item.ref, {}, item.options, general))
+    result = lower(item, Request(item.ref, {}, item.options, GENERAL if general else FIRST))
     assert not result.errors, result.errors[0].render("error")
     return result.kernel
 

@@ -48,7 +48,7 @@ def _view(array: Any) -> Any:
         return None
     start = data.ptr
     if array._c_contiguous:
-        return ("cupy", array.dtype, data.device_id, start & 7), start, start + size, shape
+        return ("cupy", array.dtype, data.device_id, start & 15), start, start + size, shape
     strides = array.strides
     low, high = memory.reach(shape, strides, array.itemsize)
-    return ("cupy", array.dtype, data.device_id, start & 7, shape, strides), start + low, start + high, shape
+    return ("cupy", array.dtype, data.device_id, start & 15, shape, strides), start + low, start + high, shape

@@ -133,10 +133,10 @@ def _view(tensor: torch.Tensor) -> Any:
     if dtype.is_complex and tensor.is_conj():
         return None
     if tensor.is_contiguous():
-        return (dtype, tensor.get_device(), start & 7), start, start + size, tensor.shape
+        return (dtype, tensor.get_device(), start & 15), start, start + size, tensor.shape
     shape, steps = tensor.shape, tensor.stride()  # a tensor's steps are never negative
     end = start + memory.reach(shape, steps, 1)[1] * dtype.itemsize
-    return (dtype, tensor.get_device(), start & 7, shape, steps), start, end, shape
+    return (dtype, tensor.get_device(), start & 15, shape, steps), start, end, shape
 
 
 def read(tensor: torch.Tensor, device: Device) -> Borrowed:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelmacro.model.instance import Instance
-from kernelmacro.model.targets import CUDA, Target
+from kernelmacro.model.targets import Target
 from kernelmacro.runtime.backends.cuda import libcuda, strided
 from kernelmacro.runtime.backends.cuda.allocation import DeviceMemory, allocate_pinned
 from kernelmacro.runtime.backends.cuda.binaries import load_function, load_image
@@ -28,13 +28,13 @@ _COPIES = {"in": "cuMemcpyHtoDAsync_v2", "out": "cuMemcpyDtoHAsync_v2", "within"
 class CudaDevice:
     """Any thread may call a method, unless it says that the context must be current. Stream 0 is the legacy default."""
 
-    target: Target | None = CUDA
     on_host = False
     errors: tuple[type[BaseException], ...] = (libcuda.DriverError,)
 
     def __init__(self, context: Context) -> None:
         gpu = libcuda.describe(context.ordinal)
         gpu.refuse_if_too_old()
+        self.target: Target | None = Target("cuda", gpu.arch)
         self.ordinal = context.ordinal
         self.identity = f"{gpu.name} sm_{gpu.arch}"
         self.limits = gpu.limits

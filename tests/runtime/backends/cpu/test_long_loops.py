@@ -12,6 +12,7 @@ from conftest import lacking
 
 import kernelmacro as km
 from kernelmacro.model.targets import CPU
+from kernelmacro.model.variants import FIRST
 
 PATH = Path(__file__).with_name("endless.kpy")
 SCRIPT = """
@@ -85,7 +86,7 @@ def test_loops_that_end_soon_cost_nothing_on_the_host(load):
             for j in range(100):
                 y[km.index()] ^= low + j
     """).k
-    assert "(km_work" not in k._family.instance({}, k.options, False, CPU).source
+    assert "(km_work" not in k._family.instance({}, k.options, FIRST, CPU).source
 
 
 def test_the_assembler_keeps_a_loop_whose_result_is_unused(toolkit, tmp_path):
