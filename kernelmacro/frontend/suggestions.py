@@ -35,9 +35,8 @@ FROM_NUMBA = {
     "atomic_inc": "km.atomic_add(a, index, 1)",
 }
 _SPELLED_OUT = {
-    **dict.fromkeys(("sigmoid", "expit"), "1 / (1 + math.exp(-x))"),
-    **{"relu": "max(x, 0)", "logit": "math.log(x / (1 - x))", "gammaln": "math.lgamma(x)", "clamp": "np.clip(x, a, b)"},
-    **{"ndtr": "math.erfc(-x / math.sqrt(2)) / 2", "silu": "x / (1 + math.exp(-x))", "rsqrt": "km.rsqrt(x)"},
+    **{"sigmoid": "1 / (1 + math.exp(-x))", "relu": "max(x, 0)", "clamp": "np.clip(x, a, b)"},
+    **{"silu": "x / (1 + math.exp(-x))", "rsqrt": "km.rsqrt(x)"},
 }
 
 

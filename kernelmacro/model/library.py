@@ -20,6 +20,9 @@ def _entries(package: str, names: str, module: str, *, elementwise: bool) -> dic
 
 
 TABLE: dict[str, Entry] = {
+    **_entries("scipy.special", "erf erfc erfcx erfinv erfcinv ndtr ndtri", "special.normal", elementwise=True),
+    **_entries("scipy.special", "gamma gammaln", "special.gamma", elementwise=True),
+    **_entries("scipy.special", "j0 j1 jv y0 y1 i0 i1", "special.bessel", elementwise=True),
     **_entries("scipy.special", "expit logit xlogy", "special.logistic", elementwise=True),
 }
 HOMES = frozenset(entry.module for entry in TABLE.values())

@@ -41,6 +41,7 @@ def k[T](x: MutArray[T]):
 """
 
 
+@pytest.mark.parametrize("backend", ["cpu", "python"], indirect=True)
 def test_every_spelling(load, backend):
     load(SPELLINGS).k(x := np.ones(11), special.expit)
     np.testing.assert_allclose(x, special.expit(1), rtol=1e-15)
@@ -95,6 +96,7 @@ def test_pickles_and_built_packages_compile_new_instances(load, write, python, t
     assert python("-c", script, KERNELMACRO_BACKEND="python").stdout.split() == [str(np.float32(constants.g / 2))] * 2
 
 
+@pytest.mark.parametrize("backend", ["cpu", "python"], indirect=True)
 def test_scipys_constants(load, backend):
     load("""
         import scipy.constants

@@ -16,6 +16,7 @@ from kernelmacro.compiler.emit.parts import ENTRY_POINT, TAG, WORK, Parts
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.vectorise import SplitKernel
+from kernelmacro.compiler.vectorise.elementary import inlines_elementary
 from kernelmacro.compiler.vectorise.polynomial import Leaf, Polynomial, row_leaves
 from kernelmacro.compiler.vectorise.positions import can_join_blocks, is_tracked
 from kernelmacro.model.layout import layout
@@ -60,6 +61,7 @@ def _constants(parts: Parts) -> str:
     """What the library's helpers need to know of the kernel."""
     finely_ordered = bool(parts.effects & (Effect.FENCE | Effect.WARP_BARRIER))
     return f"""\
+#define KM_IN_LANES {"__forceinline__" if inlines_elementary(parts.kernel) else "__noinline__"}
 namespace km {{
 [[maybe_unused]] constexpr unsigned long long INSTANCE = {TAG};
 [[maybe_unused]] constexpr int CLUSTER[] = {_braced(parts.kernel.cluster or (1, 1, 1))};

@@ -26,9 +26,15 @@ from kernelmacro.compiler.operations.namesakes import (
     rule_for,
     rule_of,
 )
-from kernelmacro.compiler.operations.spelling import call, libm
+from kernelmacro.compiler.operations.spelling import Spelling, call, libm
 from kernelmacro.compiler.operations.table import Composed, Forms, Operation, cast, like, select, truth, typed
 from kernelmacro.model.types import FLOAT, INT
+
+IN_LANES = ("exp", "log", "sin", "cos", "tanh", "erf", "erfc")  # the CPU has its own, which vectorise
+
+
+def _real_form(name: str) -> Spelling:
+    return call(f"km::{name}") if name in IN_LANES else libm(name)
 
 
 def _in_double(python: Callable[..., Any] | None, ieee: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,7 +55,7 @@ def _in_double(python: Callable[..., Any] | None, ieee: Callable[..., Any]) -> C
 def _function(name: str, ufunc: np.ufunc, *, complex_too: bool = False, fast: bool = False) -> Operation:
     """A function that has one name in C and in `math`. `fast` ones have an approximate form."""
     fold = _in_double(getattr(math, name, None), ufunc)
-    forms: Forms = {"f": libm(name), **({"c": call(f"km::complex_{name}")} if complex_too else {})}
+    forms: Forms = {"f": _real_form(name), **({"c": call(f"km::complex_{name}")} if complex_too else {})}
     refine = _approximate(name, fold) if fast else None
     return define(Operation(name, fold, forms, refine=refine), ufunc, math_name=name)
 
@@ -96,7 +102,9 @@ for _python, _c_name, _edges in (
     (math.gamma, "tgamma", _gamma_at_its_edges),
     (math.lgamma, "lgamma", lambda x: math.inf),
 ):
-    define(Operation(_c_name, _in_double(_python, _edges), {"f": libm(_c_name)}), math_name=_python.__name__, arity=1)
+    define(
+        Operation(_c_name, _in_double(_python, _edges), {"f": _real_form(_c_name)}), math_name=_python.__name__, arity=1
+    )
 
 
 def _logarithm(operation: Operation, function: Callable[[int], float]) -> Callable[[Context, ir.Expr], ir.Expr]:

@@ -15,6 +15,7 @@ from kernelmacro.compiler import ir, ranges
 from kernelmacro.compiler.analysis import effects
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Effect
+from kernelmacro.compiler.vectorise.elementary import inline_their_callers
 from kernelmacro.compiler.vectorise.guesses import guess_bounds
 from kernelmacro.compiler.vectorise.lockstep import in_lockstep
 from kernelmacro.compiler.vectorise.polynomial import Polynomial
@@ -40,6 +41,10 @@ class SplitKernel(ir.Kernel):
 
 
 def split_interior(kernel: ir.Kernel, signature: Signature, tidy: Callable[[ir.Kernel], ir.Kernel]) -> ir.Kernel:
+    return inline_their_callers(_split(kernel, signature, tidy))
+
+
+def _split(kernel: ir.Kernel, signature: Signature, tidy: Callable[[ir.Kernel], ir.Kernel]) -> ir.Kernel:
     whole = interior = kernel.function
     if kernel.request.target != CPU or kernel.errors or Effect.MEETS in effects.of_function(whole):
         return kernel

@@ -140,16 +140,26 @@ inline unsigned short bfloat_add(unsigned short a, unsigned short b) { return km
 // helper: bfloat_mul
 inline unsigned short bfloat_mul(unsigned short a, unsigned short b) { return km::float_to_bfloat(km::bfloat_to_float(a) * km::bfloat_to_float(b)); }
 
-// helper: fast_divide fast_exp fast_log fast_log2 fast_log10 fast_sin fast_cos fast_tan fast_sqrt fast_exp2 fast_tanh
+// helper: fast_divide fast_log2 fast_log10 fast_tan fast_sqrt fast_exp2
 // The host has no approximate forms.
 inline float fast_divide(float a, float b) { return a / b; }
-inline float fast_exp(float x) { return ::expf(x); }
-inline float fast_log(float x) { return ::logf(x); }
 inline float fast_log2(float x) { return ::log2f(x); }
 inline float fast_log10(float x) { return ::log10f(x); }
-inline float fast_sin(float x) { return ::sinf(x); }
-inline float fast_cos(float x) { return ::cosf(x); }
 inline float fast_tan(float x) { return ::tanf(x); }
 inline float fast_sqrt(float x) { return ::sqrtf(x); }
 inline float fast_exp2(float x) { return ::exp2f(x); }
-inline float fast_tanh(float x) { return ::tanhf(x); }
+
+// helper: fast_exp
+__forceinline__ float fast_exp(float x) { return km::exp(x); }
+
+// helper: fast_log
+__forceinline__ float fast_log(float x) { return km::log(x); }
+
+// helper: fast_sin
+__forceinline__ float fast_sin(float x) { return km::sin(x); }
+
+// helper: fast_cos
+__forceinline__ float fast_cos(float x) { return km::cos(x); }
+
+// helper: fast_tanh
+__forceinline__ float fast_tanh(float x) { return km::tanh(x); }
