@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import product
+from itertools import chain, product
 from typing import Any, cast
 
 import numpy as np
@@ -24,6 +24,9 @@ def launch(call: Call, limits: Limits) -> None:
     checked = not call.options.unchecked
     running = Launch(call, _body(call, checked), checked, limits.shared_bytes)
     threads = _blocks(running) if call.over is None else _points(running, call.over)
+    if call.cooperative:
+        threads = iter([list(chain.from_iterable(threads))])
+        running.live = math.prod(call.grid + call.block)
     running.scheduler = Scheduler(threads, lambda task: cast(Thread, task).stuck())
     running.scheduler.run()
 

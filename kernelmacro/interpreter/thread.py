@@ -43,6 +43,14 @@ class Launch:
     checked: bool
     shared_limit: int
     scheduler: Scheduler = field(init=False)
+    live: int = 0  # in a cooperative launch, the threads that have not returned
+    at_grid_barrier: list[Thread] = field(default_factory=list)
+
+    def release_grid_if_complete(self) -> None:
+        if len(self.at_grid_barrier) == self.live:
+            for thread in self.at_grid_barrier:
+                self.scheduler.wake(thread)
+            self.at_grid_barrier.clear()
 
 
 @dataclass
@@ -113,6 +121,8 @@ class Thread(Task):
                 self.block.live.discard(self.number)
                 for group in list(self.block.arrivals):
                     self._finish_if_complete(group)
+                self.launch.live -= 1
+                self.launch.release_grid_if_complete()
         except (KernelFault, BackendError, LaunchError, CompileError):
             raise
         except Exception as error:
@@ -216,6 +226,12 @@ class Thread(Task):
 
     def block_collective(self, name: str, *arguments: Any) -> Any:
         return self._collective(None, name, arguments)
+
+    def sync_grid(self) -> None:
+        self._collective(None, "sync_grid", ())
+        self.launch.at_grid_barrier.append(self)
+        self.launch.release_grid_if_complete()
+        self.launch.scheduler.wait(self)
 
     def _collective(self, group: tuple[int, int] | None, name: str, arguments: tuple[Any, ...]) -> Any:
         self._request = (name, own(arguments), next(_kernel_frames(sys._getframe())))

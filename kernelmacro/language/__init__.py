@@ -95,6 +95,7 @@ __all__ = [
     "static_assert",
     "store_vector",
     "struct",
+    "sync_grid",
     "sync_threads",
     "sync_warp",
     "thread_fence",

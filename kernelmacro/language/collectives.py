@@ -30,6 +30,11 @@ def sync_threads() -> None:
     _in_block("sync_threads")
 
 
+def sync_grid() -> None:
+    """Waits for every thread of the launch that has not returned, and makes their writes visible."""
+    kernel_thread("sync_grid").sync_grid()
+
+
 def sync_warp(mask: Any = ALL_LANES) -> None:
     """Waits for the lanes of the warp, and makes their writes visible."""
     _in_warp("sync_warp", mask)

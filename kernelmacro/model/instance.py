@@ -94,6 +94,7 @@ class Instance(NamedTuple):
     lint_levels: tuple[tuple[str, str], ...] = ()  # those that differ from the defaults
     strict_math: bool = False  # the host compiler must not fuse
     unread_axes: tuple[int, ...] = ()  # an update was left plain on the premise that these have one thread
+    cooperative: bool = False  # it has a barrier for the whole grid, so all its blocks must be resident at once
     needs_aligned: tuple[str, ...] = ()  # the arrays whose promised alignment the text relies on
     wanted_bounds: tuple[tuple[str, int], ...] = ()  # lengths that it would like a variant to bound, up to that size
 

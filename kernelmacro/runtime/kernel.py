@@ -148,6 +148,12 @@ class Kernel:
         gpu.enforce_lints(instance, arch)
         return gpu.report(instance, arch)
 
+    def max_grid(self, block: int | tuple[int, ...]) -> int:
+        """The most blocks of this shape that the current device runs at once, which limits `km.sync_grid()`."""
+        from kernelmacro.runtime.launch.residency import max_grid
+
+        return max_grid(self._description, self._family, self._full_bindings(), block, current_device())
+
     def compile(self: Self) -> Self:
         """Compiles for the current back end now, not at the first launch. A generic kernel compiles its links."""
         device = current_device()

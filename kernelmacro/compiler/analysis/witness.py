@@ -52,6 +52,7 @@ class _Touch(NamedTuple):
     is_update: bool
     thread: tuple[Hashable, Hashable]  # its block, and its place there
     phase: Hashable  # equal for two threads of a block only if no barrier lies between
+    grid_phase: Hashable  # the same for any two threads, and barriers of the whole grid
 
 
 # A number that depends on data is the set of the reads that it is sure to depend on.
@@ -120,6 +121,7 @@ class _Launch:
         self._thread: tuple[Hashable, Hashable] = (), ()
         self._doubts: list[_Data] = []  # the conditions that decide whether it has come here
         self._phase: Hashable = 0
+        self._grid_phase: Hashable = 0
         self._steps = 0
         self._statement: ir.Statement = kernel.function.body[0]
 
@@ -129,6 +131,7 @@ class _Launch:
         for thread, indices, registers in self._points() if self._kernel.over else self._threads():
             self._thread, self._registers = thread, registers
             self._values, self._doubts, self._phase, self._steps = self._arguments | indices, [], 0, 0
+            self._grid_phase = 0
             with suppress(_LostTrack):
                 self._block(self._kernel.function.body)
         readers = defaultdict(list)
@@ -139,6 +142,7 @@ class _Launch:
         for write, own_reads in self._writes:
             for read in readers[write.element]:
                 is_unordered = read.thread[0] != write.thread[0] or read.phase == write.phase
+                is_unordered &= read.grid_phase == write.grid_phase
                 if read.thread != write.thread and is_unordered and not (read.is_update and write.is_update):
                     assert isinstance(write.statement, ir.Store)
                     is_mutual = bool(own_reads) and read in written_back
@@ -207,6 +211,8 @@ class _Launch:
                 if Effect.FENCE in does:
                     raise _LostTrack
                 self._values |= dict.fromkeys(statement.results, _UNKNOWN)
+                if Effect.GRID_BARRIER in does:
+                    self._grid_phase = object() if self._doubts else (self._grid_phase,)
                 if Effect.BLOCK_BARRIER in does:
                     self._phase = object() if self._doubts else (self._phase,)
                 elif Effect.WARP_BARRIER in does:
@@ -249,6 +255,7 @@ class _Launch:
             raise _LostTrack
         self._values |= dict.fromkeys(walk.assigned(loop.body), _UNKNOWN)
         self._phase = object() if Effect.MEETS in does else self._phase
+        self._grid_phase = object() if Effect.GRID_BARRIER in does else self._grid_phase
         return None
 
     def _touch(self, place: ir.Load, is_update: bool) -> _Touch | _Data:
@@ -258,7 +265,7 @@ class _Launch:
             return _joined([pointer, offset])
         copy = self._thread[0] if pointer.array.space == "shared" else None
         element = pointer.array, (copy, pointer.offset + offset, place.path)
-        return _Touch(element, self._statement, is_update, self._thread, self._phase)
+        return _Touch(element, self._statement, is_update, self._thread, self._phase, self._grid_phase)
 
     def _store(self, store: ir.Store) -> None:
         write = self._touch(store.target, store in self._updates)

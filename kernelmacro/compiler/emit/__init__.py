@@ -13,7 +13,7 @@ from kernelmacro.compiler.emit.names import ascii_name
 from kernelmacro.compiler.emit.parts import ENTRY_POINT, TAG, Parts
 from kernelmacro.compiler.emit.program import Program
 from kernelmacro.compiler.ir import walk
-from kernelmacro.compiler.ir.intrinsics import Group
+from kernelmacro.compiler.ir.intrinsics import Effect, Group
 from kernelmacro.model.instance import Instance
 from kernelmacro.model.layout import in_shared_memory, layout, pack_format
 from kernelmacro.model.signature import Signature
@@ -23,6 +23,7 @@ from kernelmacro.model.variants import length_names, slot_name
 
 _LONGEST_NAME = 64
 _MOST_WARPS = 32  # in a block
+_GRID_BARRIER_BYTES = 8  # as in native/cooperative/grid.h
 
 
 def emit(kernel: ir.Kernel, signature: Signature) -> Instance:
@@ -50,6 +51,7 @@ def emit(kernel: ir.Kernel, signature: Signature) -> Instance:
         sites=sites,
         strict_math=request.options.strict_math or _must_not_fuse(kernel),
         unread_axes=kernel.unread_axes,
+        cooperative=Effect.GRID_BARRIER in parts.effects,
         needs_aligned=tuple(slot_name(passed[number].path) for number in kernel.needs_aligned),
         wanted_bounds=tuple((lengths[length], most) for length, most in kernel.wanted_bounds),
     )
@@ -96,4 +98,6 @@ def _static_shared(program: Program) -> int:
     for _, of in {(call.converged, call.results[0].type) for call in calls}:
         assert isinstance(of, ScalarType)
         sizes.append(_MOST_WARPS * of.bits // 8 + 4)
+    if Effect.GRID_BARRIER in program.effects[program.kernel.function]:
+        sizes.append(_GRID_BARRIER_BYTES)
     return sum(map(in_shared_memory, sizes))

@@ -71,6 +71,8 @@ namespace km {{
 
 
 def _driver(parts: Parts) -> str:
+    if Effect.GRID_BARRIER in parts.effects:
+        return "Resident"
     if Effect.MEETS in parts.effects or parts.watches or parts.kernel.request.target.traces:
         return "Cooperative"
     return "PointLoop" if parts.over else "ThreadLoop"

@@ -10,6 +10,7 @@ from kernelmacro.compiler.emit.expressions import position
 from kernelmacro.compiler.emit.helpers import helpers_for
 from kernelmacro.compiler.emit.names import Names
 from kernelmacro.compiler.emit.parts import ENTRY_POINT, TAG, Parts, SharedArray
+from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.model.snapshot import line_directive
 from kernelmacro.model.types import EnumType, ScalarType
 
@@ -23,7 +24,8 @@ def gpu_source(parts: Parts) -> str:
     contents = "\n".join(filter(None, [parts.declarations, shared, parts.functions]))
     program = f"namespace km_program {{\n\n{contents}\n}}  // namespace km_program\n"
     entry = _entry(parts)
-    helpers = helpers_for(parts.externs + program + entry, parts.kernel.request.target)
+    folders = ["cooperative"] if Effect.GRID_BARRIER in parts.effects else []
+    helpers = helpers_for(parts.externs + program + entry, parts.kernel.request.target, *folders)
     tag = f"namespace km {{ constexpr unsigned long long INSTANCE = {TAG}; }}\n" if parts.reports else ""
     return "\n".join(filter(None, [tag, helpers, parts.externs, program, entry]))
 
@@ -41,6 +43,8 @@ def _entry(parts: Parts) -> str:
     passed = [each.name for each in (*arguments, *parts.indices, *[record] * parts.reports)]
     call = f"km_program::{parts.body}({', '.join(passed)});\n"
     body = _over(parts, call) if parts.over else call
+    if Effect.GRID_BARRIER in parts.effects:
+        body = f"km::enter_grid();\n{body}km::leave_grid();\n"
     heading = f'extern "C" __global__ void {_attributes(kernel)}{ENTRY_POINT}({", ".join(declared)})'
     if kernel.request.options.debug_symbols:
         heading = f"{line_directive(kernel.function.span.line, kernel.function.span.source.path)}\n{heading}"

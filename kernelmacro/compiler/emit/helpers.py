@@ -1,7 +1,8 @@
 """Picks, from the headers in `native/`, only the C++ helpers that a text uses.
 
 A header is a run of helpers. Each starts at a line `// helper: NAME...`, stands in namespace `km`, and writes `km::`
-before every other helper that it needs. A target's own folder overrides `common`.
+before every other helper that it needs. A target's own folder overrides `common`. On a GPU, `cooperative`
+overrides both for a kernel with a barrier for the whole grid.
 """
 
 from __future__ import annotations
@@ -21,9 +22,9 @@ GENERATED: dict[str, str] = {}
 
 
 @cache
-def _helpers(target: Target) -> dict[str, str]:
+def _helpers(folders: tuple[str, ...]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for folder in _FOLDERS[target.backend]:
+    for folder in folders:
         for header in sorted((INCLUDE / folder).glob("*.h")):
             _, *parts = _START.split(header.read_text(encoding="utf-8"))
             for names, text in zip(parts[::2], parts[1::2], strict=True):
@@ -31,9 +32,9 @@ def _helpers(target: Target) -> dict[str, str]:
     return found
 
 
-def helpers_for(text: str, target: Target) -> str:
+def helpers_for(text: str, target: Target, *more_folders: str) -> str:
     """The helpers that the text needs, each after those that it needs itself."""
-    helpers = _helpers(target)
+    helpers = _helpers(_FOLDERS[target.backend] + more_folders)
     seen: set[str] = set()
     ordered: list[str] = []
 

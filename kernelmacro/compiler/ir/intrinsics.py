@@ -18,6 +18,7 @@ class Effect(Flag):
     FENCE = auto()  # it orders the thread's accesses, as the whole device sees them
     WARP_BARRIER = auto()  # it orders the accesses of a warp's lanes
     BLOCK_BARRIER = auto()  # it orders the accesses of a block's threads
+    GRID_BARRIER = auto()  # it orders the accesses of all threads, so their blocks must all be resident
     MEETS = auto()  # it waits for other threads; a row says which in `meets`
     VOLATILE = auto()  # the C++ compilers keep it, even if nothing uses its result
     PAUSES = auto()  # on the host, it lets Ctrl-C in
@@ -93,6 +94,7 @@ _BARRIER = Effect.BLOCK_BARRIER | Effect.VOLATILE
 define("thread_fence", "", Effect.FENCE, _ZERO)
 define("sync_warp", "mask", Effect.WARP_BARRIER, _ZERO, meets=Group.WARP)
 define("sync_threads", "", _BARRIER, _ZERO, meets=Group.BLOCK)
+define("sync_grid", "", _BARRIER | Effect.GRID_BARRIER, _ZERO, meets=Group.BLOCK)
 define("shfl shfl_up shfl_down shfl_xor", "T, int, mask -> T", _PURE, _LINEAR, meets=Group.WARP)
 define("ballot", "bool, mask -> u32", _PURE, _ZERO, meets=Group.WARP, is_uniform=True)
 define("warp_any warp_all", "bool, mask -> bool", _PURE, _ZERO, meets=Group.WARP, is_uniform=True)

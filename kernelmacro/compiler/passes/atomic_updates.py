@@ -148,7 +148,8 @@ class _Decision:
         own: dict[ir.Statement, ir.Function] = {update.store: update.function}
         sharing = max(self._overlap.sharing(array, own) for array in update.arrays if array.is_common)
         has_barriers = Effect.MEETS in self._effects and not self._is_from_data(update)
-        return sharing <= (Sharing.BLOCK if has_barriers else Sharing.NOBODY)
+        ordered = Sharing.ANYBODY if Effect.GRID_BARRIER in self._effects else Sharing.BLOCK
+        return sharing <= (ordered if has_barriers else Sharing.NOBODY)
 
     def unread_axes(self, atomic: list[Update]) -> tuple[int, ...]:
         """The axes along which a second thread would race with the first for an element of an argument."""

@@ -79,6 +79,9 @@ def fit(name: str, loaded: Loaded, shape: geometry.Geometry, values: Any, device
     geometry.check_unread_axes(name, loaded.instance.unread_axes, shape)
     shared = geometry.shared_bytes(name, loaded.instance, values, shape.block, device.limits)
     geometry.check_threads(name, shape.block, loaded.function.max_threads, "the limit for this kernel's registers")
+    if loaded.instance.cooperative:
+        limit = geometry.most_resident(loaded.function, shape.block, shared, device.limits)
+        geometry.check_resident(name, shape, limit)
     return shape.over if shape.over is not None and device.on_host else shape.grid, shape.block, shared
 
 

@@ -15,7 +15,14 @@ from kernelmacro.runtime.device.queues import Queue
 from kernelmacro.runtime.guards.arguments import members_of
 from kernelmacro.runtime.guards.binding import Bound
 from kernelmacro.runtime.guards.description import Path
-from kernelmacro.runtime.guards.geometry import Geometry, check_unread_axes, needs_general, over_ranges
+from kernelmacro.runtime.guards.geometry import (
+    Geometry,
+    check_resident,
+    check_unread_axes,
+    most_resident,
+    needs_general,
+    over_ranges,
+)
 from kernelmacro.runtime.launch.family import Family
 from kernelmacro.runtime.memory import host_view
 from kernelmacro.runtime.modules import items
@@ -24,7 +31,10 @@ from kernelmacro.runtime.modules import items
 def interpret(family: Family, queue: Queue, given: Mapping[str, Any], bound: Bound, shape: Geometry) -> None:
     description, options = bound.description, bound.description.compiler_options()
     needs_general(bound, shape, bound.arrays, on_host=True)  # only for the sizes that it refuses
-    check_unread_axes(description.name, family.check(bound.bindings, options).unread_axes, shape)
+    instance = family.check(bound.bindings, options)
+    check_unread_axes(description.name, instance.unread_axes, shape)
+    if instance.cooperative:
+        check_resident(description.name, shape, most_resident(None, shape.block, 0, queue.device.limits))
     arguments = dict(given)
     for name, passed in description.parameters.items():
         arguments[name] = _rebuild((name,), substitute(passed, bound.bindings), given[name], bound)
@@ -33,9 +43,10 @@ def interpret(family: Family, queue: Queue, given: Mapping[str, Any], bound: Bou
             arguments[name] = bound.bindings[name]
     signature = family.signature._replace(parameters=description.signature.parameters)
     extents = description.case.regrouped(bound.extents) if description.case else bound.extents
+    over = None if shape.over is None else tuple(over_ranges(bound))
     call = Call(
         *(family.ref, family.namespace, signature, bound.bindings, options, arguments, extents),
-        *(None if shape.over is None else tuple(over_ranges(bound)), shape.grid, shape.block, shape.cluster),
+        *(over, shape.grid, shape.block, shape.cluster, instance.cooperative),
     )
     with ordered(queue, bound.uses):
         queue.device.interpret(call)

@@ -10,6 +10,7 @@ struct Machine {
     unsigned started, threads;  // of the running block
     const uint3* positions;     // of each of its threads
     unsigned turns;
+    unsigned* workspace;  // of a cooperative launch, else null
     const void* atomic;  // where the running thread has last made an atomic access
 };
 

@@ -84,6 +84,8 @@ inline void atom_add_noftz_bf16(unsigned short& r, void* place, unsigned short v
 
 // Special registers: `%%clusterid.x` becomes `ptx::clusterid_x()`.
 inline unsigned laneid() { return lane(); }
+inline unsigned envreg1() { return unsigned(u64(machine.workspace) >> 32); }
+inline unsigned envreg2() { return unsigned(u64(machine.workspace)); }
 inline unsigned clusterid_x() { return blockIdx.x / machine.cluster_dim.x; }
 inline unsigned clusterid_y() { return blockIdx.y / machine.cluster_dim.y; }
 inline unsigned clusterid_z() { return blockIdx.z / machine.cluster_dim.z; }

@@ -71,6 +71,7 @@ struct Counts { long launches, modules, allocations, pinned, events, streams, wa
 extern "C" Counts standin_counts;
 
 constexpr unsigned SHARED_WITHOUT_ASKING = 48 << 10, MOST_SHARED = 227 << 10;
+constexpr unsigned PROCESSORS = 4, THREADS_IN_A_PROCESSOR = 2048, BLOCKS_IN_A_PROCESSOR = 32;
 
 // Runs the body of a driver function under the lock, and turns a Refusal into its code.
 CUresult guarded(const std::function<void()>& body);
@@ -99,6 +100,7 @@ struct Launch {
     uint3 grid, block;
     unsigned dynamic_shared;
     std::string arguments;
+    bool cooperative;
 };
 void execute(const Launch&, CUcontext);
 extern CUcontext executing;

@@ -21,7 +21,7 @@ asm(".globl standin_dynamic_shared\n.set standin_dynamic_shared, standin_aligned
 
 namespace standin {
 
-constexpr size_t STACK_BYTES = 1 << 20, MOST_RESIDENT_THREADS = 8192, CANARY_BYTES = 256;
+constexpr size_t STACK_BYTES = 1 << 20, MOST_RESIDENT_THREADS = PROCESSORS * THREADS_IN_A_PROCESSOR, CANARY_BYTES = 256;
 constexpr char GARBAGE = char(0xcd);
 
 enum class State { ended, ready, spinning, polling, at_barrier, at_meeting };
@@ -261,6 +261,9 @@ void execute(const Launch& launch, CUcontext context) {
         for (unsigned y = 0; y < launch.block.y; ++y)
             for (unsigned x = 0; x < launch.block.x; ++x) positions.push_back({x, y, z});
     machine = {{}, {}, launch.block, launch.grid, launch.kernel->cluster, 0, unsigned(positions.size()), positions.data()};
+    static unsigned workspace[2];  // its size, and a barrier whose top bit is as the last launch left it
+    workspace[0] = sizeof workspace, workspace[1] &= 1u << 31;
+    machine.workspace = launch.cooperative ? workspace : nullptr;
     job = &launch, executing = context;
     find_static_shared();
     dynamic_shared = *(char**)dlsym(launch.library, "standin_dynamic_start");
@@ -272,6 +275,7 @@ void execute(const Launch& launch, CUcontext context) {
     if (!sigsetjmp(abandon, 1)) {
         launch.kernel->check(launch.arguments.data(), launch.kernel->parameters);
         run_grid();
+        if (workspace[1] << 1) crash(719, "the grid's barrier was left with a count, which would hang a later launch");
     }
     tiles::now = nullptr;
     expose_memory(context, in_kernel = false);

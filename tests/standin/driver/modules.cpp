@@ -77,9 +77,19 @@ static CUmodule usable(CUmodule module) {
 }
 
 // A block has 65,536 registers, given out 256 at a time to warps in groups of four.
-static unsigned most_threads(const Kernel& kernel) {
-    unsigned warps = 65536 / ((std::max(kernel.registers, 1u) + 7) / 8 * 256) / 4 * 4;
-    return std::min(32 * warps, kernel.launch_bound ?: 1024u);
+static unsigned most_warps(const Kernel& kernel) { return 65536 / ((std::max(kernel.registers, 1u) + 7) / 8 * 256) / 4 * 4; }
+
+static unsigned most_threads(const Kernel& kernel) { return std::min(32 * most_warps(kernel), kernel.launch_bound ?: 1024u); }
+
+// In one multiprocessor. From sm_80 on, the system takes 1 KB of shared memory for each block.
+static unsigned most_resident(CUfunction function, unsigned threads, size_t dynamic_shared) {
+    const Kernel& kernel = *function->kernel;
+    int device = usable(function->module)->context->device;
+    REQUIRE(int(threads) > 0, INVALID_VALUE, "the block is empty");
+    if (threads > most_threads(kernel) || dynamic_shared > function->dynamic_shared_limit) return 0;
+    unsigned warps = std::min(most_warps(kernel), THREADS_IN_A_PROCESSOR / 32), reserved = arch_of(device) >= 80 ? 1024 : 0;
+    unsigned shared = (kernel.shared_bytes + dynamic_shared + reserved + 127) / 128 * 128;
+    return std::min({BLOCKS_IN_A_PROCESSOR, warps / ((threads + 31) / 32), (shared_limit(device) + reserved) / (shared ?: 1)});
 }
 
 static std::string gather(const Kernel& kernel, void** pointers, void** extra) {
@@ -116,7 +126,7 @@ static void check_shape(const Kernel& kernel, uint3 grid, uint3 block) {
 }
 
 static void launch(CUfunction function, uint3 grid, uint3 block, unsigned shared, CUstream stream, void** pointers,
-                   void** extra) {
+                   void** extra, bool cooperative = false) {
     if (function->module->id != function->module->context->id) {  // in a real driver, it is a dangling pointer
         fputs("the stand-in driver was given a function of a destroyed context\n", stderr);
         abort();
@@ -124,7 +134,13 @@ static void launch(CUfunction function, uint3 grid, uint3 block, unsigned shared
     CUcontext context = usable(function->module)->context;
     check_shape(*function->kernel, grid, block);
     REQUIRE(shared <= function->dynamic_shared_limit, INVALID_VALUE, "more dynamic shared memory than was asked for");
-    Launch job{function->kernel, function->module->library, grid, block, shared, gather(*function->kernel, pointers, extra)};
+    if (cooperative) {
+        REQUIRE(!extra, INVALID_VALUE, "a cooperative launch takes its arguments in `kernelParams`");
+        REQUIRE(1ull * grid.x * grid.y * grid.z <= PROCESSORS * most_resident(function, block.x * block.y * block.z, shared),
+                COOPERATIVE_LAUNCH_TOO_LARGE, "the blocks of a cooperative launch cannot all be resident");
+    }
+    std::string arguments = gather(*function->kernel, pointers, extra);
+    Launch job{function->kernel, function->module->library, grid, block, shared, arguments, cooperative};
     enqueue(stream, [=] { execute(job, context); });
     ++standin_counts.launches;
 }
@@ -161,6 +177,9 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     REQUIRE(value >= 0 && value + function->kernel->shared_bytes <= limit, INVALID_VALUE, "too much shared memory");
     function->dynamic_shared_limit = value)
 
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads, size_t shared) DRIVER(
+    *blocks = most_resident(function, threads, shared))
+
 CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { return CUDA_SUCCESS; }  // PyCUDA calls it before a launch
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
@@ -169,8 +188,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     DRIVER(launch(function, {gx, gy, gz}, {bx, by, bz}, shared, stream, pointers, extra))
 }
 
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                                   unsigned bz, unsigned shared, CUstream stream, void** pointers) DRIVER(
+    launch(function, {gx, gy, gz}, {bx, by, bz}, shared, stream, pointers, nullptr, true))
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** pointers, void** extra) {
-    if (c->numAttrs) return CUDA_ERROR_NOT_SUPPORTED;
+    bool cooperative = false;
+    for (unsigned n = 0; n < c->numAttrs; ++n) {
+        if (c->attrs[n].id != CU_LAUNCH_ATTRIBUTE_COOPERATIVE) return CUDA_ERROR_NOT_SUPPORTED;
+        cooperative = c->attrs[n].value.cooperative;
+    }
+    if (cooperative)
+        DRIVER(launch(function, {c->gridDimX, c->gridDimY, c->gridDimZ}, {c->blockDimX, c->blockDimY, c->blockDimZ},
+                      c->sharedMemBytes, c->hStream, pointers, extra, true))
     return cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
                           c->sharedMemBytes, c->hStream, pointers, extra);
 }

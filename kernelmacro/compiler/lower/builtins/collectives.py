@@ -59,6 +59,13 @@ def _mask_comes_last(site: CallSite) -> NotUsable:
     return NotUsable(message, "leave the mask out, or pass it as `mask=`")
 
 
+@builtin(language.sync_grid)
+def _sync_grid(site: CallSite) -> Value:
+    if site.frame.unit.options.cluster is not None:
+        raise NotUsable("`km.sync_grid` cannot be used in a kernel with clusters", "remove `cluster=`")
+    return _by_signature(site)
+
+
 @builtin(language.index)
 def _index(site: CallSite) -> Value:
     return positions.index(site.frame)

@@ -116,7 +116,7 @@ def _race_remedy(first: _Party, second: _Party, setting: Setting) -> str:
     if setting.has_points:
         order = "do the two steps in separate launches"
     elif first.block != second.block:
-        order = "order them by an atomic flag with km.thread_fence() on both sides"
+        order = "order them by km.sync_grid(), or by an atomic flag with km.thread_fence() on both sides"
     elif first.thread // WARP_SIZE == second.thread // WARP_SIZE:
         order = "put km.sync_threads() or km.sync_warp() between them"
     else:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Callable
+from functools import partial
+from math import prod
 
 from kernelmacro.model.instance import Instance
-from kernelmacro.runtime.backends.protocol import Launch
+from kernelmacro.runtime.backends.protocol import Dim3, Launch
 from kernelmacro.runtime.errors import BackendError
 from kernelmacro.runtime.locks import Lock
 from kernelmacro.toolchain import host
 
 _Bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int)
 _MAX_THREADS = 4096
+_WORTH_A_WORKER = 256  # of a kernel's threads, between two barriers of the whole grid
 
 _pool: ctypes.CDLL | None = None
 _loading_pool = Lock()
@@ -35,4 +39,19 @@ def bind(instance: Instance, threads: int) -> Launch:
     with _loading_pool:
         _pool = _pool or host.load_pool()
     launch: Launch = _Bind(("km_bind_v1", _pool))(ctypes.addressof(entry), threads)
-    return launch
+    return partial(_launch_resident, launch, threads) if instance.cooperative else launch
+
+
+def _launch_resident(
+    launch: Callable[..., object],
+    threads: int,
+    grid: tuple[int, ...],
+    block: Dim3,
+    packed: bytes,
+    shared_bytes: int,
+    stream: None,
+    observer: int = 0,
+) -> object:
+    """Adds what `Resident` in native/cpu/grid.h needs: the number of workers, and a word for their barrier."""
+    workers, word = min(threads, prod(grid), prod(grid + block) // _WORTH_A_WORKER or 1), ctypes.c_uint()
+    return launch((*grid, workers), block, packed, shared_bytes, stream, observer or ctypes.addressof(word))

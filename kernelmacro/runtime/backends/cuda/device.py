@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_float, c_int, c_void_p
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -41,6 +42,7 @@ class CudaDevice:
         self.memory = DeviceMemory(context, context.ordinal)
         self.graphs = GraphMemory()
         self._arch = gpu.arch
+        self._processors = gpu.cooperating_processors
         self._context = context
         self._functions: dict[str, Function] = {}
         self._strided_copies: dict[int, GpuLaunch] = {}
@@ -74,8 +76,14 @@ class CudaDevice:
             room = self.limits.shared_bytes - libcuda.get(c_int, "cuFuncGetAttribute", _STATIC_SHARED, function)
             libcuda.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, room)
         serial = None if self._context.is_primary else self._context.serial  # we retain a primary context, so it stays
-        launch = launcher(function, instance.argument_format, serial)
-        return Function(launch, libcuda.get(c_int, "cuFuncGetAttribute", _MAX_THREADS, function))
+        launch = launcher(function, instance.argument_format, serial, instance.cooperative)
+        max_threads = libcuda.get(c_int, "cuFuncGetAttribute", _MAX_THREADS, function)
+        return Function(launch, max_threads, most_resident=partial(self._most_resident, function))
+
+    def _most_resident(self, function: int, threads: int, shared_bytes: int) -> int:
+        with Entered(self._context, relaxed=True):
+            each = libcuda.get(c_int, "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, shared_bytes)
+        return int(each) * self._processors
 
     def interpret(self, call: Call) -> None:
         raise TypeError("this back end runs compiled kernels only")

@@ -94,6 +94,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuFuncGetAttribute": (_P, c_int, _P),
     "cuFuncSetAttribute": (_P, c_int, c_int),
     "cuTensorMapEncodeTiled": (_P, c_int, c_uint, _P, _P, _P, _P, _P, c_int, c_int, c_int, c_int),
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": (_P, _P, c_int, c_size_t),
     "cuStreamCreate": (_P, c_uint),
     "cuStreamGetCtx": (_P, _P),
     "cuStreamSynchronize": (_P,),
@@ -139,6 +140,7 @@ class Gpu(NamedTuple):
     memory: int
     limits: Limits
     has_pools: bool  # some virtual GPUs lack the stream-ordered allocator
+    cooperating_processors: int = 0  # the multiprocessors that a cooperative launch can use, if there can be one
 
     def refuse_if_too_old(self) -> None:
         """Before sm_70, the lanes of a warp cannot wait for each other, and atomic loads have no ordering."""
@@ -283,7 +285,8 @@ def describe(ordinal: int) -> Gpu:
     threads, usual_shared, opt_in_shared = attributes(1, 8, 97)
     limits = Limits(threads, attributes(2, 3, 4), attributes(5, 6, 7), max(usual_shared, opt_in_shared))
     memory = get(c_size_t, "cuDeviceTotalMem_v2", device)
-    return Gpu(name.value.decode(), 10 * major + minor, memory, limits, bool(*attributes(115)))
+    has_pools, processors, cooperates = attributes(115, 16, 95)
+    return Gpu(name.value.decode(), 10 * major + minor, memory, limits, bool(has_pools), processors * bool(cooperates))
 
 
 def current_ordinal() -> int:
