@@ -143,3 +143,11 @@ def test_the_result_types_are_scipys(load):
     with km.backend("python"):
         load(head + "\n".join([*lines, "    x[0] = 1"])).k(x := np.zeros(1))
     assert x[0] == 1
+
+
+def test_only_jv_needs_double_precision_for_an_f32(load):
+    text = "from scipy import special\n#[kernel(over=1)]\n#[deny(double_precision_use)]\ndef k(x: MutArray[f32]):\n    x[0] = "
+    load(text + " + ".join(f"special.{name}(x[0])" for name in ("ndtr", "ndtri", "erfcx", "y1", "i0", "logit")))
+    with pytest.raises(km.CompileError, match="double precision") as caught:
+        load(text + "special.jv(2, x[0])")
+    assert len(caught.value.diagnostics) == 1

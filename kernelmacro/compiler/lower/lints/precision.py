@@ -9,6 +9,7 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.analysis.definitions import Through
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.frontend.project import is_library_code
 from kernelmacro.model.types import ArrayType, ScalarType, Type, members
 
 _DIVIDING = (ast.Div, ast.FloorDiv, ast.RShift, ast.Mod)
@@ -26,7 +27,7 @@ def _is_double(known: Type | ir.Pointer | None) -> bool:
 
 def note_type(frame: Frame, named: Type | None) -> None:
     """A kernel that names a double-precision type is taken to want double precision."""
-    if _is_double(named):
+    if _is_double(named) and not is_library_code(frame.scope):
         frame.unit.evidence.allowed.add("double_precision_use")
 
 
