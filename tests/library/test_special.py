@@ -146,7 +146,8 @@ def test_the_result_types_are_scipys(load):
 
 
 def test_only_jv_needs_double_precision_for_an_f32(load):
-    text = "from scipy import special\n#[kernel(over=1)]\n#[deny(double_precision_use)]\ndef k(x: MutArray[f32]):\n    x[0] = "
+    text = "from scipy import special\n#[kernel(over=1)]\n#[deny(double_precision_use)]\n"
+    text += "def k(x: MutArray[f32]):\n    x[0] = "
     load(text + " + ".join(f"special.{name}(x[0])" for name in ("ndtr", "ndtri", "erfcx", "y1", "i0", "logit")))
     with pytest.raises(km.CompileError, match="double precision") as caught:
         load(text + "special.jv(2, x[0])")
