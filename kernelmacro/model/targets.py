@@ -8,8 +8,15 @@ from typing import Literal
 from kernelmacro.model.records import NamedTuple
 
 WARP_SIZE = 32  # the host back ends imitate a GPU's warps
-FEATURES = {"clusters": 90, "wgmma": 90}  # what only some GPUs have, with the least architecture that has it
-_EXCLUSIVE = frozenset(["wgmma"])  # what no later architecture has. Such code is compiled for `sm_90a` or its like
+# What only some GPUs have, with the least architecture that has it.
+FEATURES = {
+    **dict.fromkeys(("ldmatrix", "mma"), 75),
+    **dict.fromkeys(("cp_async", "mma_sm80"), 80),
+    "mma_sm89": 89,
+    **dict.fromkeys(("clusters", "mbarrier", "mma_sm90", "setmaxnreg", "stmatrix", "tensor_copy", "wgmma"), 90),
+}
+# What no later architecture has. Such code is compiled for `sm_90a` or its like.
+_EXCLUSIVE = frozenset(["setmaxnreg", "wgmma"])
 
 
 class Target(NamedTuple):

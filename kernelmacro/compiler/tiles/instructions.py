@@ -138,8 +138,8 @@ def matrix_element(lane: int, value: int, transposed: bool = False) -> tuple[int
 class Panels:
     """A tile in shared memory, cut into panels of `rows` rows and `span` bytes a row, which lie one after another.
 
-    A panel is one box of a tensor map with that swizzle. With 128 bytes, or wherever eight rows are taken at a time as
-    `ldmatrix` does, no access has a bank conflict.
+    A panel is one box of a tensor map with that swizzle. At any span, the same chunk of eight consecutive rows lies in
+    different banks, so `ldmatrix` and `stmatrix` have no conflict.
     """
 
     rows: int  # a multiple of 8

@@ -2,7 +2,7 @@
 
 Each such function returns the row's name. Shared memory is named by `u32` addresses, from `shared_address`, so the
 passes cannot tell which array a row touches. A pointer to registers is an address in a local buffer, at a constant
-offset.
+offset. Where a row of `wgmma` or `setmaxnreg` says that a warp meets, all four warps of its warpgroup must call it.
 """
 
 from __future__ import annotations

@@ -8,7 +8,8 @@ from kernelmacro import language
 from kernelmacro.compiler.emit.helpers import helpers_for
 from kernelmacro.compiler.ir.intrinsics import TABLE, Derivative, Effect, define
 from kernelmacro.compiler.operations import namesakes, spelling, table
-from kernelmacro.model.targets import CPU, CUDA, SANITIZE
+from kernelmacro.compiler.tiles import rows  # noqa: F401 (it adds to the table)
+from kernelmacro.model.targets import CPU, CUDA, FEATURES, SANITIZE
 from kernelmacro.model.variants import FIRST
 
 KERNEL = """
@@ -70,4 +71,5 @@ def test_each_row_has_its_cpp_and_a_derivative_that_suits_it(name):
     row = TABLE[name]
     assert any(helpers_for(row.cpp.partition("<")[0], target) for target in (CUDA, CPU, SANITIZE))
     passes_floats = "f" in row.kinds and not {"T", "number"}.isdisjoint((*row.operands, *row.results))
-    assert (row.derivative is Derivative.ZERO) != passes_floats
+    assert row.derivative is Derivative.NONE or (row.derivative is Derivative.ZERO) != passes_floats
+    assert not row.feature or row.feature in FEATURES

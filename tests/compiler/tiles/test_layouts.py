@@ -64,3 +64,11 @@ def test_swizzles_and_descriptors(printed):
         places = ((k, outer) if transposed else (outer, k) for outer in range(128) for k in range(depth))
         assert [panels.offset(row, column * size) for row, column in places] == cute
         assert panels.descriptor(transposed) == bits
+
+
+def test_the_largest_form_of_an_architecture_is_found():
+    shapes = [instructions.find_mma("f32", "f16", "f16", arch).shape for arch in (75, 80, 90)]
+    assert shapes == ["m16n8k8", "m16n8k16", "m16n8k16"]
+    assert instructions.find_mma("f32", "bf16", "bf16", 75) is instructions.find_mma("f32", "e4m3", "e4m3", 86) is None
+    assert instructions.find_wgmma("f32", "bf16", "bf16", 40).shape == "m64n40k16"
+    assert instructions.find_wgmma("s32", "s8", "s8", 40) is None
