@@ -15,9 +15,10 @@ __version__ = "0.1.0"
 
 # Where each name lives. Any other is a name of the kernel language.
 _HOMES = {
+    "library.algorithms.making": ("arange",),
     "loader": ("load", "load_source"),
     "model.diagnostics": ("CompileError", "LintWarning"),
-    "runtime.arrays.creation": ("empty", "empty_like", "full", "pinned_empty", "to_device", "zeros", "zeros_like"),
+    "runtime.arrays.creation": ("empty", "empty_like", "full", "ones", "pinned_empty", "to_device", "zeros", "zeros_like"),
     "runtime.arrays.device_array": ("DeviceArray",),
     "runtime.errors": ("ArgumentError", "BackendError", "KernelFault", "LaunchError", "RaceError"),
     "runtime.kernel": ("Kernel",),
@@ -27,14 +28,16 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 # Public modules, imported on first use. One that fronts a part of `library/` only re-exports its names.
-_MODULES = ("testing",)
+_MODULES = ("algorithms", "testing")
 
 if TYPE_CHECKING:
+    from kernelmacro import algorithms as algorithms
     from kernelmacro import testing as testing
     from kernelmacro.language import *  # noqa: F403
     from kernelmacro.language import bf16 as bf16
     from kernelmacro.language import f8e4m3 as f8e4m3
     from kernelmacro.language import f8e5m2 as f8e5m2
+    from kernelmacro.library.algorithms.making import arange as arange
     from kernelmacro.loader import load as load
     from kernelmacro.loader import load_source as load_source
     from kernelmacro.model.diagnostics import CompileError as CompileError
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
     from kernelmacro.runtime.arrays.creation import empty as empty
     from kernelmacro.runtime.arrays.creation import empty_like as empty_like
     from kernelmacro.runtime.arrays.creation import full as full
+    from kernelmacro.runtime.arrays.creation import ones as ones
     from kernelmacro.runtime.arrays.creation import pinned_empty as pinned_empty
     from kernelmacro.runtime.arrays.creation import to_device as to_device
     from kernelmacro.runtime.arrays.creation import zeros as zeros

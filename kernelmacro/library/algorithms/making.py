@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmacro.library.algorithms.calls import Call, kernels, takes_gpu_forms
+from kernelmacro.library.algorithms import calls
+from kernelmacro.library.algorithms.calls import Call, Work, kernels
 from kernelmacro.library.algorithms.dtypes import is_number, widened
 from kernelmacro.runtime.arrays.creation import empty, to_device
 from kernelmacro.runtime.arrays.device_array import DeviceArray
@@ -23,7 +24,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     element = bounds if dtype is None else np.dtype(dtype)
     is_real = bounds.kind in "iuf" and is_number(element) and element.kind not in "bc"
     steps = (stop - start) / step if is_real and step else 0
-    if not takes_gpu_forms(current_device()) or not 2 < steps < math.inf:
+    if not calls.takes_gpu_forms(current_device()) or not 2 < steps < math.inf:
         return to_device(np.arange(start, stop, step, dtype))
     head = np.empty(2, element)
     head[0], head[1] = start, start + step
@@ -39,7 +40,7 @@ def astype(x: DeviceArray, dtype: Any) -> DeviceArray:
     if not is_number(element):
         raise ArgumentError(f"astype(): expected a number type that kernels have, but got {element}")
 
-    def with_kernels(work: Any, x: DeviceArray) -> Any:
+    def with_kernels(work: Work, x: DeviceArray) -> Any:
         call.samples()[0].astype(element)  # warns if an imaginary part is lost
         return work.converted(x, element, work.result(x.shape, element))
 

@@ -56,6 +56,13 @@ def zeros(shape: Any, dtype: Any = float) -> DeviceArray:
     return array
 
 
+def ones(shape: Any, dtype: Any = float) -> DeviceArray:
+    """An array of ones."""
+    array = empty(shape, dtype)
+    array._fill(np.ones((), array.dtype))
+    return array
+
+
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> DeviceArray:
     """An array with every element set to `fill_value`, whose dtype is the default."""
     array = empty(shape, on_host(fill_value).dtype if dtype is None else dtype)
