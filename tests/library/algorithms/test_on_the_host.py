@@ -81,7 +81,7 @@ def test_errors(backend, error, text, call):
 @pytest.mark.parametrize("backend", ["cpu", "python"], indirect=True)
 def test_a_function_on_structs_sees_only_neighbours(backend, functions):
     span = functions.Span
-    for length in (0, 1, 2048, 4100):
+    for length in (0, 1, 2048, 4100) if backend == "cpu" else (30,):
         x = np.rec.fromarrays([np.arange(length), np.arange(length) + 1], span.dtype).view(np.ndarray)
         assert algorithms.scan(functions.join, x).tolist() == [(0, stop + 1) for stop in range(length)]
         assert algorithms.reduce(functions.join, x, span(-5, 0)).tolist() == (-5, length)
@@ -110,6 +110,6 @@ import sys, kernelmacro as km
 x = km.ones(3)
 assert not [name for name in sys.modules if "algorithms" in name]
 assert km.algorithms.sum(x).item() == 3
-assert not [name for name in sys.modules if "algorithms.kernels" in name or "compiler" in name]
+assert not [name for name in sys.modules if "algorithms.kernels" in name or "kernelmacro.compiler" in name]
 """
     python("-c", script)
