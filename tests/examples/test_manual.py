@@ -72,6 +72,10 @@ def test_the_page_on_launching_runs(backend):
     assert [f"{refused.value}\n"] == blocks("docs/launching.md", "text")
 
 
+def test_the_page_on_algorithms_runs():
+    assert km.load_source("\n".join(blocks("docs/algorithms.md", "python")), "algorithms").total.item() == 14
+
+
 def test_the_page_on_debugging_shows_real_faults():
     kernels = [block for block in blocks("docs/debugging.md", "python") if block.startswith("#[kernel")]
     module = km.load_source("import kernelmacro as km\nfrom kernelmacro import f32\n" + "".join(kernels), "ops")

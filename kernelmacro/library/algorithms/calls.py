@@ -14,6 +14,7 @@ import numpy as np
 
 from kernelmacro.library.algorithms import libraries, walks
 from kernelmacro.library.algorithms.dtypes import DType, is_number
+from kernelmacro.runtime.arrays import creation
 from kernelmacro.runtime.arrays.device_array import DeviceArray
 from kernelmacro.runtime.arrays.reading import describe
 from kernelmacro.runtime.backends.protocol import Device
@@ -160,13 +161,10 @@ class Work:
         self._scratch: list[DeviceArray] = []
 
     def empty(self, shape: Shape | int, dtype: Any) -> DeviceArray:
-        lengths = (shape,) if isinstance(shape, int) else shape
-        return self.keep(DeviceArray._allocate(self.device, lengths, np.dtype(dtype)))
+        return self.keep(creation.empty(shape, dtype))
 
     def zeros(self, shape: Shape | int, dtype: Any) -> DeviceArray:
-        array = self.empty(shape, dtype)
-        array._fill(np.zeros((), dtype))
-        return array
+        return self.keep(creation.zeros(shape, dtype))
 
     def copy(self, array: DeviceArray) -> DeviceArray:
         return self.keep(array.copy())

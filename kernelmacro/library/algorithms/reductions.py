@@ -20,6 +20,7 @@ Axis = int | tuple[int, ...] | None
 
 _WIDEST_LOAD = 16
 _CHUNKS_IN_A_PART = 8
+_MOST_PARTS = 1 << 22  # of all the results together, which is enough to fill a GPU
 _SCRATCH_SHARE = 128  # a part's elements take at least this many times the memory of their total
 
 
@@ -150,7 +151,8 @@ def reduce_axes(
 
     partial = module.Found[total.type].dtype if gives_position else total
     least = _SCRATCH_SHARE * partial.itemsize // x.itemsize
-    parts = builtins.max(length // builtins.max(team * width * module.LOADS * _CHUNKS_IN_A_PART, least), 1)
+    parts = length // builtins.max(team * width * module.LOADS * _CHUNKS_IN_A_PART, least)
+    parts = builtins.max(builtins.min(parts, _MOST_PARTS // results), 1)
     # What the next round reduces lies innermost if a team will read it, and else outermost.
     if parts > 1:
         partials = work.empty((*target.shape, parts) if team > 1 else (parts, *target.shape), partial)

@@ -4,6 +4,7 @@ Each type and layout is a compilation, so CI runs one of each kernel. KERNELMACR
 """
 
 import os
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -18,14 +19,16 @@ from kernelmacro.library.algorithms import sorting
 pytestmark = pytest.mark.usefixtures("gpu_forms")
 EXHAUSTIVE = bool(os.environ.get("KERNELMACRO_TEST_EXHAUSTIVE"))
 NARROW_FLOATS = [np.dtype(t) for t in ("f2", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)]
-TYPES = [*map(np.dtype, "? i1 u1 i2 u2 i4 u4 i8 u8 f4 f8 c8 c16".split()), *NARROW_FLOATS]
+TYPES = [*map(np.dtype, ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8", "c8", "c16"]), *NARROW_FLOATS]
 
 
 def on(usual):
     """CI runs the test on that back end, and on a GPU if there is one. The exhaustive run uses both back ends."""
     if not (usual or EXHAUSTIVE):
         return pytest.mark.skip("it compiles many kernels: set KERNELMACRO_TEST_EXHAUSTIVE=1")
-    names = [name for name in ("sanitize", "cuda") if EXHAUSTIVE or name == usual or (name == "cuda" and standin.has_gpu())]
+    names = [
+        name for name in ("sanitize", "cuda") if EXHAUSTIVE or name == usual or (name == "cuda" and standin.has_gpu())
+    ]
     return pytest.mark.parametrize("backend", names, indirect=True)
 
 
@@ -252,3 +255,37 @@ def test_new_arrays_of_each_type(backend, dtype):
     same(ours.astype("c8"), wide(x.astype(dtype)).astype("c8"))
     if dtype.kind != "b":
         same(km.arange(100, 400, 3, dtype), np.arange(100, 400, 3, dtype))
+
+
+@on("sanitize")
+@pytest.mark.parametrize(("name", "dtype", "most"), [("sum", "i4", 0.01), ("sort", "f4", 1.1)])
+def test_scratch_memory(backend, monkeypatch, name, dtype, most):
+    assert share_of_scratch(monkeypatch, name, dtype, 1 << 16) < most
+
+
+@on("cuda")
+def test_scratch_memory_of_a_scan(backend, monkeypatch):
+    assert share_of_scratch(monkeypatch, "cumsum", "i4", 1 << 16) < 0.01
+
+
+def share_of_scratch(monkeypatch, name, dtype, length):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3])
+    from benchmarks.scratch import scratch_bytes
+
+    x = km.ones(length, dtype)
+    used, _ = scratch_bytes(lambda: getattr(algorithms, name)(x))
+    assert used > 0
+    return used / x.nbytes
+
+
+@pytest.mark.whole_gpu
+@pytest.mark.parametrize("backend", ["cuda" if standin.has_gpu() else "cpu"], indirect=True)
+@pytest.mark.skipif(not (standin.has_gpu() or EXHAUSTIVE), reason="it needs a GPU, or minutes and 6 GB of memory")
+def test_lengths_past_32_bits(backend):
+    length = 2**31 + 5
+    x = km.zeros(length, "u1")
+    x[-3], x[-2] = 9, 7
+    assert algorithms.sum(x).item() == 16 and algorithms.argmax(x).item() == length - 3
+    assert algorithms.flatnonzero(x).numpy().tolist() == [length - 3, length - 2]
+    assert algorithms.sort(x)[-3:].numpy().tolist() == [0, 7, 9]
+    assert algorithms.cumsum(x, out=x)[-4:].numpy().tolist() == [0, 9, 16, 16]
