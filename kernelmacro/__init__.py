@@ -15,18 +15,10 @@ __version__ = "0.1.0"
 
 # Where each name lives. Any other is a name of the kernel language.
 _HOMES = {
-    "library.algorithms.making": ("arange",),
     "loader": ("load", "load_source"),
     "model.diagnostics": ("CompileError", "LintWarning"),
     "runtime.arrays.creation": (
-        "empty",
-        "empty_like",
-        "full",
-        "ones",
-        "pinned_empty",
-        "to_device",
-        "zeros",
-        "zeros_like",
+        *("arange", "empty", "empty_like", "full", "ones", "pinned_empty", "to_device", "zeros", "zeros_like"),
     ),
     "runtime.arrays.device_array": ("DeviceArray",),
     "runtime.errors": ("ArgumentError", "BackendError", "KernelFault", "LaunchError", "RaceError"),
@@ -46,11 +38,11 @@ if TYPE_CHECKING:
     from kernelmacro.language import bf16 as bf16
     from kernelmacro.language import f8e4m3 as f8e4m3
     from kernelmacro.language import f8e5m2 as f8e5m2
-    from kernelmacro.library.algorithms.making import arange as arange
     from kernelmacro.loader import load as load
     from kernelmacro.loader import load_source as load_source
     from kernelmacro.model.diagnostics import CompileError as CompileError
     from kernelmacro.model.diagnostics import LintWarning as LintWarning
+    from kernelmacro.runtime.arrays.creation import arange as arange
     from kernelmacro.runtime.arrays.creation import empty as empty
     from kernelmacro.runtime.arrays.creation import empty_like as empty_like
     from kernelmacro.runtime.arrays.creation import full as full

@@ -197,7 +197,9 @@ class Work:
         if out is None and not call.is_on_host:
             self.foreign_result = libraries.empty_on_gpu(call.model, shape, dtype)
             if self.foreign_result is not None:
-                return self._view(describe(self.foreign_result, self.device))
+                memory = describe(self.foreign_result, self.device)
+                with ordered(queue_for(self.device), [(memory, False)]):  # allocating may have queued work of theirs
+                    return self._view(memory)
         return self.empty(shape, dtype)
 
     def write_out(self, result: DeviceArray) -> None:

@@ -16,7 +16,7 @@ from kernelmacro.runtime.memory import HostArray, Shape, describe_host
 def _library(model: Any) -> str:
     if isinstance(model, DeviceArray | np.ndarray):
         return "kernelmacro" if isinstance(model, DeviceArray) else "numpy"
-    name: str = reader_for(type(model)).__name__.rpartition(".")[2]
+    name: str = reader_for(model.__class__).__name__.rpartition(".")[2]
     return name
 
 

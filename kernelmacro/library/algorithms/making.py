@@ -16,8 +16,8 @@ from kernelmacro.runtime.device.current import current_device
 from kernelmacro.runtime.errors import ArgumentError
 
 
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> DeviceArray:
-    """As `np.arange`, with the same values, on the current device."""
+def arange(start: Any, stop: Any, step: Any, dtype: Any) -> DeviceArray:
+    """As in NumPy, the first two elements are converted, and the others follow from their difference."""
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     bounds = np.result_type(np.intp, *map(np.asarray, (start, stop, step)))
@@ -25,7 +25,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     is_real = bounds.kind in "iuf" and is_number(element) and element.kind not in "bc"
     steps = (stop - start) / step if is_real and step else 0
     if not calls.takes_gpu_forms(current_device()) or not 2 < steps < math.inf:
-        return to_device(np.arange(start, stop, step, dtype))
+        return to_device(np.arange(start, stop, step, dtype=dtype))
     head = np.empty(2, element)
     head[0], head[1] = start, start + step
     out = empty(math.ceil(steps), element)

@@ -27,7 +27,7 @@ _SCRATCH_SHARE = 128  # a part's elements take at least this many times the memo
 def sum(x: Any, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """As `np.sum`. Floats narrower than `f32` are added in `f32`, and rounded once."""
     call = Call("sum", x, out=out)
-    np.sum(*call.samples(), axis=axis)
+    np.sum(call.samples()[0], axis=axis)
     axes, shape = _axes_and_shape(call, axis, keepdims)
     element, result = sum_types(call.inputs[0].dtype, dtype, call.out and call.out.dtype)
 

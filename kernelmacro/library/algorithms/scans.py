@@ -25,7 +25,7 @@ _LONG_LINE = 64  # lines get a launch each if they are this many times longer th
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """As `np.cumsum`. Floats narrower than `f32` are added in `f32`. `out` may be `x` itself."""
     call = Call("cumsum", x, out=out)
-    np.cumsum(*call.samples(), axis=axis)
+    np.cumsum(call.samples()[0], axis=axis)
     _, shape, _, given, *_ = call.inputs[0]
     along = None if axis is None or len(shape) < 2 else range(len(shape))[axis]
     shape = (int(np.prod(shape)),) if along is None else shape
@@ -100,7 +100,7 @@ def reduce(f: Callable[[Any, Any], Any], x: Any, initial: Any) -> Any:
     element = call.inputs[0].dtype
     is_weak = type(initial) in (bool, int, float) and widened(element) != element
     total = element if element.names or is_weak else np.result_type(element, initial)
-    struct = _struct(f, element, type(initial))
+    struct = _struct(f, element, initial.__class__)
 
     def with_kernels(work: Work, x: DeviceArray) -> DeviceArray:
         result = work.result((), total)
@@ -157,12 +157,12 @@ def _call_with_function(name: str, f: Any, x: Any) -> Call:
 
 
 @lru_cache(maxsize=256)
-def _struct(f: Any, dtype: DType, *likely: type) -> Any:
-    """The struct of a record array. Several may have its layout, so those that `f`'s module names come first."""
+def _struct(f: Any, dtype: DType, likely: Any = None) -> Any:
+    """The struct of a record array. Several may have its layout, so `likely` and those of `f`'s module win."""
     if not dtype.names:
         return None
-    names = {**dict(enumerate(likely)), **items.namespace_of(f.__km_item__)}
-    inference = Inference((Generic("T", "type"),), {}, names)  # type: ignore[arg-type]
+    names = {"": likely, **items.namespace_of(f.__km_item__)}
+    inference = Inference((Generic("T", "type"),), {}, names)
     inference.from_dtype((), TypeVariable("T"), dtype)
     return inference.bindings["T"]
 

@@ -55,7 +55,8 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     shapes = [array.shape for array in call.inputs]
     if shapes[0] != shapes[-1]:
         raise ValueError(f"bincount(): expected weights of the shape {shapes[0]}, but got {shapes[-1]}")
-    result = np.bincount(*call.samples(), minlength=min(operator.index(minlength), 0)).dtype
+    sample, *weight = call.samples()
+    result = np.bincount(sample, weight[0] if weight else None, min(operator.index(minlength), 0)).dtype
 
     def with_numpy(x: HostArray, weights: HostArray | None = None) -> Any:
         return np.bincount(x, weights, minlength)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -67,6 +68,13 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> DeviceArray:
     """An array with every element set to `fill_value`, whose dtype is the default."""
     array = empty(shape, on_host(fill_value).dtype if dtype is None else dtype)
     array[...] = fill_value
+    return array
+
+
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> DeviceArray:
+    """An array with the values of `np.arange`."""
+    library = import_module("kernelmacro.library.algorithms.making")  # it has kernels, so it lies above the runtime
+    array: DeviceArray = library.arange(start, stop, step, dtype)
     return array
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from contextlib import AbstractContextManager
 from functools import lru_cache
+from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -163,6 +164,14 @@ class DeviceArray:
         with self._ordered(copy._memory) as queue:
             copies.copy(queue, copy._memory, self._memory)
         return copy
+
+    def astype(self, dtype: Any) -> DeviceArray:
+        """A contiguous copy on the same device, with each element converted as in NumPy."""
+        if np.dtype(dtype) == self.dtype:
+            return self.copy()
+        library = import_module("kernelmacro.library.algorithms.making")  # it has kernels, so it lies above the runtime
+        converted: DeviceArray = library.astype(self, dtype)
+        return converted
 
     def copy_from(self, source: Any) -> None:
         """Takes the elements of an array of the same shape and dtype, on the host or a device."""

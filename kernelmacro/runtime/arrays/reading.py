@@ -9,7 +9,6 @@ import numpy as np
 
 from kernelmacro.runtime.arrays.device_array import DeviceArray
 from kernelmacro.runtime.backends.protocol import Device
-from kernelmacro.runtime.device.blocks import Block
 from kernelmacro.runtime.device.current import device_name
 from kernelmacro.runtime.device.loans import Loan
 from kernelmacro.runtime.errors import ArgumentError
@@ -94,6 +93,4 @@ def describe(value: Any, device: Device) -> Borrowed:
 def how_to_convert(array: Any) -> str:
     """The way to another dtype, in the words of the array's own library."""
     owner = getattr(array, "owner", None)
-    if isinstance(owner, Loan):
-        return owner.how_to_convert
-    return "use km.to_device(a.numpy().astype(dtype))" if isinstance(owner, Block) else "use .astype"
+    return owner.how_to_convert if isinstance(owner, Loan) else "use .astype"

@@ -18,6 +18,7 @@ N = 70_000  # enough for a second round, which needs scratch memory
 
 @pytest.fixture(params=["Torch", "CuPy"])
 def lib(request, backend, monkeypatch):
+    km.synchronize()  # which makes a context
     frameworks.stream_getter.cache_clear()
     library = getattr(gpu_libraries, request.param + ("" if standin.has_gpu() else "Double"))(monkeypatch)
     if not standin.has_gpu() and request.param == "CuPy":

@@ -107,6 +107,7 @@ def test_new_arrays():
 def test_only_what_is_used_is_loaded(python):
     script = """
 import sys, kernelmacro as km
+from kernelmacro import *
 x = km.ones(3)
 assert not [name for name in sys.modules if "algorithms" in name]
 assert km.algorithms.sum(x).item() == 3
