@@ -214,16 +214,22 @@ class Overlap(Elements):
         shift = Linear(value.constant, tuple(term for term in value.terms if not self._split_factors(term[0])[1]))
         return [shift] if shift.terms or shift.constant > 1 else []
 
-    def _by_axis(self, value: Linear) -> dict[Atom, Linear]:
-        """The index that each stride is multiplied by. The host refuses a mutable array that overlaps itself."""
-        indices: dict[Atom, Linear] = {}
+    def _by_axis(self, value: Linear) -> dict[Atom | None, Linear]:
+        """The index that each stride is multiplied by. The host refuses a mutable array that overlaps itself.
+
+        None has the index of a tile kernel's contiguous axis.
+        """
+        indices: dict[Atom | None, Linear] = {None: Linear(value.constant)} if value.constant else {}
         for atom, coefficient in value.terms:
             factors = atom.factors or (atom,)
             strides = [factor for factor in factors if factor in self._strides]
-            if len(strides) != 1 or value.constant:
+            if len(strides) > 1:
                 return {}
-            others = (factor for factor in factors if factor != strides[0])
-            indices[strides[0]] = indices.get(strides[0], ZERO) + self._term(coefficient, others)
+            stride = strides[0] if strides else None
+            others = (factor for factor in factors if factor != stride)
+            indices[stride] = indices.get(stride, ZERO) + self._term(coefficient, others)
+        if None in indices and not (self.kernel.request.options.has_tiles and len(indices) > 1):
+            return {}
         return indices
 
     def _divide(self, value: Linear, radix: Linear) -> tuple[Linear, Linear] | None:

@@ -128,6 +128,12 @@ def test_a_contiguous_axis_has_no_stride_and_a_bound_removes_checks(load):
     assert [len(kernel._cuda_instance(80, text).checks) for text in lengths] == [2, 2, 1, 1]
 
 
+@pytest.mark.parametrize("text", ["aligned", "y=transposed", "y=strided"])
+def test_an_update_is_atomic_only_where_threads_may_meet(load, text):
+    own, shared = (load(COPY.replace("y[i, j] =", f"y[i, {column}] +=")).copy for column in ("j", "j // 2"))
+    assert ["km::update" in each._cuda_instance(80, text).source for each in (own, shared)] == [False, True]
+
+
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 def test_plans_follow_the_variant_as_sizes_change(copy, backend, monkeypatch):
     monkeypatch.setattr(Target, "has", lambda *_: False)  # the stand-in lacks the instruction
