@@ -17,7 +17,19 @@ from benchmarks import page, report
 from benchmarks.harness import Row
 
 HERE = Path(__file__).resolve().parent
-MODULES = ("sass", "cpu", "functions", "sanitize", "scratch", "launch", "foreign", "startup", "cold", "expansion")
+MODULES = (
+    "sass",
+    "cpu",
+    "functions",
+    "monte_carlo",
+    "sanitize",
+    "scratch",
+    "launch",
+    "foreign",
+    "startup",
+    "cold",
+    "expansion",
+)
 ENVIRONMENT = dict(os.environ)  # importing one module may set variables, such as Numba's, that would spoil another
 
 

@@ -29,10 +29,11 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 # Public modules, imported on first use. One that fronts a part of `library/` only re-exports its names.
-_MODULES = ("algorithms", "testing")
+_MODULES = ("algorithms", "random", "testing")
 
 if TYPE_CHECKING:
     from kernelmacro import algorithms as algorithms
+    from kernelmacro import random as random
     from kernelmacro import testing as testing
     from kernelmacro.language import *  # noqa: F403
     from kernelmacro.language import bf16 as bf16

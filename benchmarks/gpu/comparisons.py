@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 import kernelmacro as km
-from benchmarks.gpu import algorithms, by_hand, launch_cost
+from benchmarks.gpu import algorithms, by_hand, launch_cost, uniform
 from benchmarks.harness import OURS, Row, alternate, installed, skip
 from benchmarks.workloads import FOLDERS, WORKLOADS, Workload
 
-NAMES = ("launch", "bandwidth", *algorithms.TARGETS, *WORKLOADS)
+LIBRARY = {"uniform": uniform.contenders, **dict.fromkeys(algorithms.TARGETS, algorithms.contenders)}
+NAMES = ("launch", "bandwidth", *LIBRARY, *WORKLOADS)
 BY_HAND = "by hand"
 PEERS = {  # the module here, and the packages that it needs
     "numba-cuda": ("with_numba", ["numba_cuda"]),
@@ -35,7 +36,7 @@ def compare(name: str, side: int, *, timed: bool) -> Iterator[Row]:
     if name == "launch":
         yield from launch_cost.compare(timed=timed)
         return
-    prepare = algorithms.contenders if name in algorithms.TARGETS else _twin
+    prepare = LIBRARY.get(name, _twin)
     for title, launchers, targets in _bandwidth(side // 2 * 4) if name == "bandwidth" else prepare(name, side, timed):
         yield _time(title, launchers, targets, side) if timed else Row(title, "s", {who: [] for who in launchers})
 

@@ -57,6 +57,8 @@ _DATA = (
     *(int, float, complex, str, bytes, tuple, list, dict, type(None)),
     *(np.ndarray, np.generic, enum.Enum, StructConstant, Vector),
 )
+# Modules of our own whose errors are the caller's. They are compiled again for each call, so they hold little else.
+_CHECKERS = ("kernelmacro.library.random.generator", "kernelmacro.library.random.bounded")
 _MOST_PROJECTS = 64
 _projects: OrderedDict[str, Project] = OrderedDict()  # by the snapshot's digest, least recently used first
 
@@ -309,8 +311,10 @@ def _library_module(name: str) -> ModuleScope:
 
 
 def is_library_code(scope: Scope) -> bool:
-    """Whether this module was read for another library's function, so that the line which calls it is to blame."""
-    return isinstance(scope, ModuleScope) and scope.project.root.source.module in library.HOMES
+    """Whether the line that calls this module is to blame: it checks arguments, or stands for another library."""
+    if not isinstance(scope, ModuleScope):
+        return False
+    return scope.source.module in _CHECKERS or scope.project.root.source.module in library.HOMES
 
 
 def _import_known(name: str) -> ModuleType | None:

@@ -46,23 +46,6 @@ def test_the_ports_run(backend):
         km.load_source(imports + port, "ported")
 
 
-def test_the_random_numbers_of_the_port_are_splitmix64():
-    imports, *ports = blocks("docs/moving.md", "python")
-    (port,) = (port for port in ports if "class Random" in port)
-    draw = """
-#[kernel(over=1)]
-def draw(out: MutArray[f32]):
-    random = Random(1234567)
-    out[0], out[1] = random.uniform(), random.uniform()
-    for k in range(2, len(out)):
-        out[k] = random.normal()
-"""
-    out = np.empty(10_000, np.float32)
-    km.load_source(imports + port + draw, "ported").draw(out)
-    assert (out[:2] * 2**24).tolist() == [6457827717110365317 >> 40, 3203168211198807973 >> 40]
-    assert abs(out[2:].mean()) < 0.04 and abs(out[2:].std() - 1) < 0.04
-
-
 @pytest.mark.filterwarnings("error::kernelmacro.LintWarning")
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 def test_the_page_on_launching_runs(backend):

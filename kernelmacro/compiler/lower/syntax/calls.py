@@ -214,7 +214,8 @@ def _require_foldable(node: ast.Call, function: Any, arguments: list[Value]) -> 
         remedy = "call it before the launch, and pass the result in"
         raise NotUsable(f"`{name}` runs on the host, not in a kernel", remedy)
     elif module.startswith("numpy.random"):
-        raise NotUsable(f"a kernel cannot call `{name}`", "fill an array on the host, or hash the index")
+        remedy = "make `rng = km.random.Generator(seed, km.index())`, which has NumPy's methods, such as `rng.random()`"
+        raise NotUsable(f"a kernel cannot call `{name}`", remedy)
     elif module in ("builtins", "io", "_io", "_sitebuiltins") and not _is_pure_builtin(function):
         remedy = "the language reference lists the built-in functions that it can"
         raise NotUsable(f"a kernel cannot call `{name}`", remedy)
