@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernelmacro import frontend
 from kernelmacro.compiler import ir, ranges
+from kernelmacro.compiler.arrays import expand_arrays
 from kernelmacro.compiler.emit import emit
 from kernelmacro.compiler.ir.flow_verifier import verify_flow
 from kernelmacro.compiler.ir.printer import show
@@ -47,7 +48,8 @@ def _vectorise(kernel: ir.Kernel) -> ir.Kernel:
 
 
 PASSES = (
-    Pass("lower", lambda kernel: kernel, Stage.LOWERED),  # so that the first IR has a name too
+    Pass("lower", lambda kernel: kernel, Stage.ARRAYS),  # so that the first IR has a name too
+    Pass("arrays", expand_arrays, Stage.LOWERED),
     Pass("ranges", check_overflow, Stage.CLAIMED),
     Pass("narrow", ranges.use_claims, Stage.NARROWED),
     Pass("flatten", flatten, Stage.FLAT, tidies=True),

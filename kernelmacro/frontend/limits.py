@@ -15,6 +15,7 @@ MAX_STATEMENTS = 100_000
 MAX_SPECIALISATIONS = 64
 MAX_FUNCTIONS = 2_000  # specialisations of device functions, in one instance
 MAX_TABLE_ELEMENTS = 1 << 20
+MAX_ARRAY_ELEMENTS = 1 << 10  # of an array that a thread computes and holds
 
 MAX_CONSTANT_BITS = 1 << 20
 MAX_CONSTANT_ELEMENTS = 1 << 24

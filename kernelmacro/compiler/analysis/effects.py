@@ -9,6 +9,7 @@ from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Effect
 
 _OF_EXTERN = Effect.EXTERN | Effect.READS | Effect.WRITES | Effect.FENCE | Effect.MEETS
+_HARMLESS = Effect.READS | Effect.FAULTS | Effect.VOLATILE
 _OF_KIND = {ir.Store: Effect.WRITES, ir.Print: Effect.PRINTS, ir.Check: Effect.FAULTS}
 
 
@@ -31,7 +32,7 @@ def of_block(block: ir.Block, of_callees: Mapping[ir.Function, Effect]) -> Effec
             found |= statement.spec.effects
         elif isinstance(statement, ir.Call):
             found |= of_callees[statement.function] if isinstance(statement.function, ir.Function) else _OF_EXTERN
-        elif type(statement) in _OF_KIND:
+        elif type(statement) in _OF_KIND and not _changes_variable(statement):
             found |= _OF_KIND[type(statement)]
     return found
 
@@ -40,4 +41,17 @@ def may_change_memory(statement: ir.Statement) -> bool:
     """Whether a load may give another value after the statement, leaving its blocks aside. Any call is taken to."""
     if isinstance(statement, ir.Intrinsic):
         return bool(statement.spec.effects)
-    return isinstance(statement, ir.Store | ir.Call)
+    return isinstance(statement, ir.Store | ir.Call) and not _changes_variable(statement)
+
+
+def is_harmless(statement: ir.Statement) -> bool:
+    """Whether it may run any number of times, as it changes nothing that outlasts it. It may fault."""
+    if isinstance(statement, ir.Call) and isinstance(statement.function, ir.Function):
+        # With no writable array among its arguments, a function can write only to the arrays that it makes.
+        own_writes = Effect.NONE if any(map(ir.is_writable, statement.arguments)) else Effect.WRITES
+        return of_function(statement.function) in _HARMLESS | own_writes
+    return not may_change_memory(statement) and not isinstance(statement, ir.Print)
+
+
+def _changes_variable(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Store) and isinstance(statement.target.pointer.type, ir.ArrayValue)

@@ -5,8 +5,9 @@ Expressions neither fault nor write, so their order of evaluation does not matte
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from kernelmacro.compiler.ir.intrinsics import TABLE, Spec
 from kernelmacro.frontend.items import ExternItem
@@ -48,6 +49,23 @@ class Pointer:
         return spaces.pop() if len(spaces) == 1 else None
 
 
+@dataclass(frozen=True, slots=True)
+class ArrayValue(Pointer):
+    """The type of a variable that holds a whole array, in C order. The pass `arrays` removes all of these.
+
+    Loads and stores reach its elements as they do a pointer's, but an Assign, a Call or a Return copies it.
+    `Op("undefined")` is such a value whose elements are yet to be stored.
+    """
+
+    element: ScalarType
+    writable: bool = False  # a function that is given one cannot change the caller's
+    shape: tuple[int, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+
 ValueType: TypeAlias = ScalarType | Pointer
 
 
@@ -74,13 +92,15 @@ class Const:
 class Var:
     """A variable of one function, assigned any number of times, and before it is read on every path that can run.
 
-    An `ambient` one belongs to the kernel, never changes once set, and may be read in any function.
+    An `ambient` one belongs to the kernel, never changes once set, and may be read in any function. One with a
+    `capacity` is a length, which is never negative and never above that.
     """
 
     name: str
     type: ValueType
     temporary: bool = False
     ambient: bool = False
+    capacity: int | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -357,9 +377,69 @@ class Intrinsic:
         return TABLE[self.name]
 
 
+class Axis(NamedTuple):
+    """The `int` counter takes each value below the length, which is at most `capacity` where that is known."""
+
+    counter: Var
+    length: Expr
+    capacity: int | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Each:
+    """Runs the body for each point of the axes, in any order or all at once. No jump leaves the body.
+
+    The points touch different elements, except in updates such as `a[i] += v`, and share no variable that they assign.
+    """
+
+    span: Span
+    axes: tuple[Axis, ...]
+    body: Block
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Give:
+    """Ends a block of a Reduce or a Product with its value for one point."""
+
+    span: Span
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reduce:
+    """Combines what the body gives for each point, in some fixed order, by the NumPy ufunc of that name.
+
+    The body stores nothing. A variable that it keeps from one point to the next only saves work, as a cache does.
+    """
+
+    span: Span
+    target: Var
+    operation: str
+    identity: Const
+    axes: tuple[Axis, ...]
+    body: Block
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Product:
+    """A matrix product in a tile kernel. The axes are its rows, its columns, and the one that is summed over.
+
+    `left` gives the element at a row and a depth, and `right` that at a depth and a column. They are converted to
+    the type of the target's elements, and multiplied and summed in that.
+    """
+
+    span: Span
+    target: Var  # an ArrayValue, whose shape is the capacities of the rows and the columns
+    axes: tuple[Axis, ...]
+    left: Block
+    right: Block
+    fast_math: tuple[str, ...] = ()
+
+
+Sweep: TypeAlias = Each | Reduce | Product
 Statement: TypeAlias = (
     Assign | Store | Check | Assume | Print | If | While | For | Break | Continue | Labelled | Leave | Return | Call
-    | Intrinsic
+    | Intrinsic | Sweep | Give
 )  # fmt: skip
 Block: TypeAlias = list[Statement]
 

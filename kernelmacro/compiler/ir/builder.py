@@ -14,8 +14,12 @@ LARGEST_EXPRESSION = 48  # nodes
 _LARGEST_REPEATED = 7
 
 
-def new_temporary(of: ir.ValueType) -> ir.Var:
-    return ir.Var("t", of, temporary=True)
+def new_temporary(of: ir.ValueType, capacity: int | None = None) -> ir.Var:
+    return ir.Var("t", of, temporary=True, capacity=capacity)
+
+
+def capacity_of(value: ir.Expr) -> int | None:
+    return value.capacity if isinstance(value, ir.Var) else None
 
 
 class Builder:
@@ -109,15 +113,16 @@ class Builder:
         if not isinstance(condition, ir.Const):
             self.emit(ir.Assume(self.span, condition))
 
-    def variable(self, key: Hashable, name: str, of: ir.ValueType) -> ir.Var:
-        """A variable that may be assigned many times. There is one for each key and type."""
-        if (key, of) not in self._variables:
-            self._variables[key, of] = ir.Var(name, of)
-            self.mutable.add(self._variables[key, of])
-        return self._variables[key, of]
+    def variable(self, key: Hashable, name: str, of: ir.ValueType, capacity: int | None = None) -> ir.Var:
+        """A variable that may be assigned many times. There is one for each key, type and capacity."""
+        key = key, of, capacity
+        if key not in self._variables:
+            self._variables[key] = ir.Var(name, of, capacity=capacity)
+            self.mutable.add(self._variables[key])
+        return self._variables[key]
 
-    def temporary(self, value: ir.Expr) -> ir.Var:
-        variable = new_temporary(value.type)
+    def temporary(self, value: ir.Expr, capacity: int | None = None) -> ir.Var:
+        variable = new_temporary(value.type, capacity_of(value) if capacity is None else capacity)
         self.emit(ir.Assign(self.span, variable, value))
         return variable
 

@@ -17,7 +17,7 @@ def verify_flow(kernel: ir.Kernel, stage: Stage) -> None:
 
     Later, only some path need do so: `flatten` turns `a and b` into two branches, of which one implies the other.
     """
-    for function in walk.functions(kernel.function):
+    for function in walk.functions(kernel.function) if stage > Stage.ARRAYS else ():
         flow = _Flow(on_every_path=stage is Stage.LOWERED)
         flow.block(function.body, None if stage is Stage.CLAIMED else flow.bits(function.parameters), {ir.Return: []})
 

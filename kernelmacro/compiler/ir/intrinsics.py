@@ -120,6 +120,7 @@ define("atomic_store", "*mut T, T", _ATOMIC & ~Effect.READS, _LINEAR, kinds="iuf
 define("load_vector", "*T -> T, ...", Effect.READS, _LINEAR, constants=(int,))
 define("store_vector", "*mut T, T, ...", Effect.WRITES, _LINEAR, constants=(int,))
 define("shared_padding", "-> u32", _PURE, _ZERO, constants=(int,))  # the constant is an alignment
+define("are_apart", "*any, *any, integer, ... -> bool", _PURE, _ZERO, constants=(int,))  # the first one's rank
 define("copy_order", "*any, *any, integer, ... -> i32", _PURE, _ZERO)
 
 # What `passes.atomic_forms` makes of `a[i] += v` and its like. No thread waits for these.

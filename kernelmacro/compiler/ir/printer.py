@@ -25,6 +25,8 @@ def show(kernel: ir.Kernel) -> str:
 def _type(of: ir.ValueType) -> str:
     if not isinstance(of, ir.Pointer):
         return str(of)
+    if isinstance(of, ir.ArrayValue):
+        return f"{of.element}{list(of.shape)}"
     arrays = " | ".join(array.name for array in of.arrays)
     return f"*{'mut ' * of.writable}{of.element}" + (
         arrays and f" in {of.space or 'any'} {arrays} align {of.alignment}"
@@ -62,7 +64,9 @@ class _Printer:
                 yield from self._block(after.statements, indent + "    ")
             yield f"{indent}{self._statement(statement)}  # line {statement.span.line}"
             for position, inner in enumerate(walk.blocks(statement)):
-                yield from [f"{indent}else:"] if position and inner else []
+                yield from [f"{indent}{'else' if isinstance(statement, ir.If) else 'times'}:"] * bool(
+                    position and inner
+                )
                 yield from self._block(inner, indent + "    ")
 
     def _statement(self, statement: ir.Statement) -> str:
@@ -77,6 +81,10 @@ class _Printer:
                 return f"check {self._expression(statement.condition)} else {statement.error}"
             case ir.For():
                 return f"for {targets} in range{'!' * statement.exact}({operands}):"
+            case ir.Each() | ir.Reduce() | ir.Product():
+                word = f"{statement.operation} over" if isinstance(statement, ir.Reduce) else type(statement).__name__
+                result = "" if isinstance(statement, ir.Each) else f"{self._declared([statement.target])} = "
+                return f"{result}{word.lower()} {', '.join(map(self._axis, statement.axes))}:"
             case ir.Labelled(_, label):
                 return f"block {self.name(label)}:"
             case ir.Leave(_, label):
@@ -88,6 +96,10 @@ class _Printer:
             case ir.Intrinsic(name=name, constants=constants, converged=converged):
                 return f"{assigned}{name}{'!' * converged}{list(constants) or ''}({operands})"
         return f"{type(statement).__name__.lower()} {operands}".rstrip() + ":" * bool(walk.blocks(statement))
+
+    def _axis(self, axis: ir.Axis) -> str:
+        is_plain = axis.capacity is None or isinstance(axis.length, ir.Const)
+        return f"{self.name(axis.counter)} < {self._expression(axis.length)}" + f" <= {axis.capacity}" * (not is_plain)
 
     def _expression(self, node: ir.Expr) -> str:
         match node:

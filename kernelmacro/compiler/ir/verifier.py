@@ -10,7 +10,7 @@ from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import TABLE
 from kernelmacro.model.types import BOOL, INT, SCALARS, U32, EnumType, ScalarType, Type, members
 
-_MAKE_POINTERS = ("dynamic_shared", "member_address", "reinterpret")
+_MAKE_POINTERS = ("dynamic_shared", "member_address", "reinterpret", "undefined")
 
 
 class InvalidIR(AssertionError):
@@ -20,6 +20,7 @@ class InvalidIR(AssertionError):
 class Stage(IntEnum):
     """How far the IR has come. Each stage keeps the rules of those before it."""
 
+    ARRAYS = -1  # only here may there be array values and sweeps
     LOWERED = 0
     CLAIMED = 1  # only here may there be claims; the arms that they rule out may hold Afters and lost variables
     NARROWED = 2  # every constant fits its type
@@ -43,6 +44,8 @@ def verify(kernel: ir.Kernel, stage: Stage) -> None:
 
 
 def _fits(given: ir.ValueType, wanted: ir.ValueType) -> bool:
+    if isinstance(given, ir.ArrayValue) or isinstance(wanted, ir.ArrayValue):
+        return given == wanted
     if isinstance(given, ir.Pointer) and isinstance(wanted, ir.Pointer):
         is_covered = set(given.arrays) <= set(wanted.arrays) and given.alignment >= wanted.alignment
         is_alike = _member(given.element) == _member(wanted.element)
@@ -71,10 +74,12 @@ def _is_integer(of: ir.ValueType) -> bool:
 
 def _statement_problem(statement: ir.Statement, function: ir.Function, stage: Stage) -> str:
     match statement:
+        case ir.Each() | ir.Reduce() | ir.Product() | ir.Assign(target=ir.Var(type=ir.ArrayValue())) if stage >= 0:
+            return "an array expression is left"
         case ir.Assign(_, target, value):
             fits = _fits(value.type, target.type)
         case ir.Store(_, place, value):
-            if isinstance(place.pointer.type, ir.Pointer) and not place.pointer.type.writable:
+            if type(place.pointer.type) is ir.Pointer and not place.pointer.type.writable:
                 return "a store goes through a read-only pointer"
             if problem := _expression_problem(place, statement, stage):
                 return problem

@@ -10,9 +10,10 @@ from functools import partial
 from kernelmacro.compiler import ir
 
 # Made once, since making a union takes longer than testing it.
-_WITH_BODY, _WITH_AFTERS = (ir.While, ir.For, ir.Labelled), (ir.Assign, ir.If, ir.While)
-_WITH_BLOCKS, _LEAVES = (ir.If, *_WITH_BODY), frozenset([ir.Var, ir.Const, ir.Position, ir.Buffer])
+_WITH_BODY, _WITH_AFTERS = (ir.While, ir.For, ir.Labelled, ir.Each, ir.Reduce), (ir.Assign, ir.If, ir.While)
+_WITH_BLOCKS, _LEAVES = (ir.If, ir.Product, *_WITH_BODY), frozenset([ir.Var, ir.Const, ir.Position, ir.Buffer])
 _WITH_RESULTS, _CONDITIONAL = (ir.Call, ir.Intrinsic), (ir.Select, ir.Logical, ir.After)
+_SWEEPS = (ir.Each, ir.Reduce, ir.Product)
 
 
 def children(expr: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -68,6 +69,10 @@ def operands(statement: ir.Statement) -> tuple[ir.Expr, ...]:
             return statement.values
         case ir.Call() | ir.Intrinsic():
             return statement.arguments
+        case ir.Each() | ir.Reduce() | ir.Product():
+            return tuple(axis.length for axis in statement.axes)
+        case ir.Give():
+            return (statement.value,)
     return ()
 
 
@@ -90,6 +95,10 @@ def map_operands(statement: ir.Statement, change: Callable[[ir.Expr], ir.Expr]) 
             return replace(statement, values=tuple(map(change, statement.values)))
         case ir.Call() | ir.Intrinsic():
             return replace(statement, arguments=tuple(map(change, statement.arguments)))
+        case ir.Each() | ir.Reduce() | ir.Product():
+            return replace(statement, axes=tuple(axis._replace(length=change(axis.length)) for axis in statement.axes))
+        case ir.Give():
+            return ir.Give(statement.span, change(statement.value))
     return statement
 
 
@@ -97,6 +106,8 @@ def blocks(statement: ir.Statement) -> tuple[ir.Block, ...]:
     """The statement's own blocks, without those of its Afters."""
     if isinstance(statement, ir.If):
         return statement.then, statement.otherwise
+    if isinstance(statement, ir.Product):
+        return statement.left, statement.right
     return (statement.body,) if isinstance(statement, _WITH_BODY) else ()
 
 
@@ -105,6 +116,8 @@ def map_blocks(statement: ir.Statement, change: Callable[[ir.Block], ir.Block]) 
         return ir.If(statement.span, statement.condition, change(statement.then), change(statement.otherwise))
     if isinstance(statement, _WITH_BODY):
         return replace(statement, body=change(statement.body))
+    if isinstance(statement, ir.Product):
+        return replace(statement, left=change(statement.left), right=change(statement.right))
     return statement
 
 
@@ -141,6 +154,9 @@ def targets(statement: ir.Statement) -> tuple[ir.Var, ...]:
         return (statement.target,)
     if isinstance(statement, ir.For):
         return (statement.counter,)
+    if isinstance(statement, _SWEEPS):
+        counters = tuple(axis.counter for axis in statement.axes)
+        return counters if isinstance(statement, ir.Each) else (statement.target, *counters)
     return statement.results if isinstance(statement, _WITH_RESULTS) else ()
 
 

@@ -1,6 +1,6 @@
 """From a kernel's syntax to typed IR, for one set of bindings.
 
-Imports run one way: builtins -> syntax -> calling -> data -> flow -> lints -> state -> values.
+Imports run one way: builtins -> syntax -> calling -> arrays -> data -> flow -> storage -> lints -> state -> values.
 """
 
 from __future__ import annotations
@@ -8,7 +8,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.lower.builtins import atomics, collectives, memory, python  # noqa: F401  (they register)
+from kernelmacro.compiler.lower.builtins import (  # noqa: F401  (each registers its lowerings)
+    array_creation,
+    array_reductions,
+    array_views,
+    atomics,
+    collectives,
+    memory,
+    python,
+)
 from kernelmacro.compiler.lower.calling import prelude
 from kernelmacro.compiler.lower.kernel import KernelLowering
 from kernelmacro.compiler.lower.state.unit import Unit

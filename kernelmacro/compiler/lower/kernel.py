@@ -13,7 +13,6 @@ from kernelmacro.compiler.ir import number_type, walk
 from kernelmacro.compiler.lower import promises
 from kernelmacro.compiler.lower.calling.notes import describe_bindings
 from kernelmacro.compiler.lower.data import over
-from kernelmacro.compiler.lower.data.addresses import contiguous_strides, to_address
 from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer, product
 from kernelmacro.compiler.lower.data.coercion import coerce, formula_value
 from kernelmacro.compiler.lower.data.constants import lift
@@ -22,6 +21,7 @@ from kernelmacro.compiler.lower.lints import doubts, precision, snapshots
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import CallPath, Frame, Unresolved
 from kernelmacro.compiler.lower.state.unit import Unit
+from kernelmacro.compiler.lower.storage.addresses import contiguous_strides, to_address
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.identity import Home
 from kernelmacro.compiler.lower.values.kinds import Origin, Path, Struct, Tuple, Unknown, Value, Vector, View

@@ -38,6 +38,28 @@ __device__ inline int copy_order(To* to, From* from, Axes... given) {
     return forwards ? 1 : backwards ? -1 : 0;
 }
 
+// helper: are_apart
+// True only if two views share no byte. The arguments after the addresses are the length and the stride of each axis,
+// first those of `a`, which has `Rank` axes. Views may interleave, as the columns of a matrix do.
+template <int Rank, class A, class B, class... Axes> __device__ inline bool are_apart(A* a, B* b, Axes... given) {
+    constexpr int count = sizeof...(Axes) / 2;
+    const long long axes[] = {(long long)given..., 0}, gap = (long long)((unsigned long long)b - (unsigned long long)a);
+    const auto step = [&](int axis) { return axes[2 * axis + 1] * (long long)(axis < Rank ? sizeof(A) : sizeof(B)); };
+    for (int axis = 0; axis < count; axis++)
+        if (axes[2 * axis] == 0) return true;
+    for (int outer = -1; outer < count; outer++) {  // compares whole addresses, and then their remainders by each stride
+        const long long period = outer < 0 ? 0 : step(outer) < 0 ? -step(outer) : step(outer);
+        long long low[2] = {0, gap}, high[2] = {(long long)sizeof(A), gap + (long long)sizeof(B)};
+        for (int axis = 0; axis < count; axis++)
+            if (period == 0 || step(axis) % period != 0)
+                (step(axis) < 0 ? low : high)[axis >= Rank] += (axes[2 * axis] - 1) * step(axis);
+        if (period == 0 && (high[0] <= low[1] || high[1] <= low[0])) return true;
+        const long long start = period ? ((low[1] - low[0]) % period + period) % period : 0;
+        if (period && high[0] - low[0] <= start && start + high[1] - low[1] <= period) return true;
+    }
+    return false;
+}
+
 // helper: next_in_range
 // The next item of a range, or `stop` after the last, so that the counter never overflows.
 template <class T> __device__ inline T next_in_range(T k, T stop, T step) {

@@ -13,12 +13,12 @@ from kernelmacro.compiler.ir.intrinsics import TABLE, Effect
 from kernelmacro.compiler.ir.members import member_address
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
 from kernelmacro.compiler.lower.data import elements, fields, series
-from kernelmacro.compiler.lower.data.addresses import address_product, to_address
 from kernelmacro.compiler.lower.data.arithmetic import any_of, compute, integer
 from kernelmacro.compiler.lower.data.coercion import coerce
 from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
-from kernelmacro.compiler.lower.syntax import subscripts
+from kernelmacro.compiler.lower.storage.addresses import to_address
+from kernelmacro.compiler.lower.syntax import array_indexing, keys, subscripts
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import NONE, Place, Static, Struct, Tuple, Unknown, Value, Vector, View
 from kernelmacro.compiler.lower.values.leaves import origins_of
@@ -44,7 +44,7 @@ def _atomic(site: CallSite, target: Value, index: Value, *operands: Value) -> Va
     if any(origin.space in ("local", "table") for origin in whole.origins):
         remedy = "index it in the ordinary way"
         raise NotUsable(f"no other thread can write `{whole.name}`, so it has no atomics", remedy)
-    part, lane = _selected(frame, whole, subscripts.key_of(index, site.written(1, "index")))
+    part, lane = _selected(frame, whole, keys.key_of(frame, index, site.written(1, "index")))
     number, rank = _number_type(site, _element(part)), _rank(part) - (lane is not None)
     if rank and site.function is language.atomic_cas:
         raise NotUsable("`km.atomic_cas` works on one number, and this selects several", "give an index for each axis")
@@ -62,22 +62,30 @@ def _atomic(site: CallSite, target: Value, index: Value, *operands: Value) -> Va
     return old
 
 
-def _selected(frame: Frame, whole: View | Place, key: subscripts.Key) -> tuple[View | Place, ir.Expr | None]:
+def _selected(frame: Frame, whole: View | Place, key: keys.Key) -> tuple[View | Place, ir.Expr | None]:
     """What the index selects. After an element's own indices may come a field's name, or a vector's lane."""
     axes = len(whole.shape) if isinstance(whole, View) else 0
     if isinstance(whole, View):
         if isinstance(whole.element, TypeVariable):
             raise Unresolved
-        is_plain = not any(isinstance(each, subscripts.Index) and (each.is_(None) or each.is_(...)) for each in key)
+        is_plain = not any(isinstance(each, keys.Index) and (each.is_(None) or each.is_(...)) for each in key)
         if len(key) <= axes or not (is_plain and members(whole.element)):
-            return subscripts.index_array(frame, whole, key), None
-        whole = subscripts.index_array(frame, whole, key[:axes])
+            return _indexed(frame, whole, key), None
+        whole = _indexed(frame, whole, key[:axes])
     match whole, key[axes:]:
-        case Place() as place, [subscripts.Index(Static(str(name)))]:
+        case Place() as place, [keys.Index(Static(str(name)))]:
             return elements.member(place, fields.required_key(place.type, name)), None
         case Place(type=VectorType(length=int(length))), lane:
             return whole, subscripts.sequence_position(frame, length, lane)
     raise NotUsable(f"this is not the name of a field of `{whole.name}`", f'pass `{whole.name}["field"]` as the array')
+
+
+def _indexed(frame: Frame, array: View, key: keys.Key) -> View | Place:
+    if array_indexing.has_arrays(key):
+        raise NotUsable("an atomic takes single indices, not arrays of them", "write `np.add.at(a, indices, v)`")
+    part = array_indexing.sliced(frame, array, key)
+    assert isinstance(part, View | Place)
+    return part.at(integer(0)) if isinstance(part, View) and not part.shape else part
 
 
 def _saved(frame: Frame, part: View | Place) -> View | Place:
@@ -137,7 +145,7 @@ def _read_first(frame: Frame, part: View | Place, value: Value) -> Value:
     if not (origins & part.origins or may_alias):
         return value
     if isinstance(value, View) and isinstance(part, View):
-        if fields.are_apart(part, value):
+        if not changes.writing(frame, part.origins, part.path).overlaps(value):
             return value
         is_short = all(isinstance(length, ir.Const) and length.value <= _LONGEST_UNROLLED for length in value.shape)
         if not is_short and _rank(value) - len(value.shape) == _rank(part) - len(part.shape):
@@ -226,7 +234,7 @@ def _broadcast_item(frame: Frame, value: Value, length: ir.Expr, position: ir.Ex
 
 def _lane(frame: Frame, part: View | Place, position: ir.Expr) -> View | Place:
     if isinstance(part, View):
-        offset = address_product(to_address(frame, position), part.strides[0])
-        return _saved(frame, series.located(part, offset, part.shape[1:], part.strides[1:]))
+        with frame.unchecked():
+            return _saved(frame, _indexed(frame, part, [keys.Index(position)]))
     assert isinstance(position, ir.Const)
     return elements.member(part, position.value)

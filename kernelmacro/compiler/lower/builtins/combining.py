@@ -20,9 +20,9 @@ from kernelmacro.compiler.ir.intrinsics import Group
 from kernelmacro.compiler.lower.calling import operators, prelude
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin, call_builtin
 from kernelmacro.compiler.lower.calling.functions import call_function
-from kernelmacro.compiler.lower.data.addresses import to_address
 from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer
 from kernelmacro.compiler.lower.flow.forms import widest
+from kernelmacro.compiler.lower.storage.addresses import to_address
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import Path, Static, Struct, Tuple, Value, Vector, View, is_none
 from kernelmacro.compiler.lower.values.leaves import leaves, map_leaves, origins_of

@@ -11,10 +11,10 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir.host_text import host_can_compute
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
 from kernelmacro.compiler.lower.data import elements, positions, structs
-from kernelmacro.compiler.lower.data.addresses import address_product, contiguous_strides, in_range, to_address
 from kernelmacro.compiler.lower.data.arithmetic import all_of, as_int, compile_time_int, compute, integer
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
-from kernelmacro.compiler.lower.syntax import subscripts
+from kernelmacro.compiler.lower.storage.addresses import address_product, contiguous_strides, in_range, to_address
+from kernelmacro.compiler.lower.syntax import keys
 from kernelmacro.compiler.lower.values.kinds import NONE, Origin, Place, Tuple, Value, Vector, View
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.types import describe, named_type
@@ -119,8 +119,8 @@ def _lanes_in_memory(site: CallSite, array: View, index: Value, length: int) -> 
     if length < 1:
         raise NotUsable("a vector has at least one item", "use a length such as 4")
     frame.unit.reserve_statements(length, frame.span)
-    written = subscripts.Index(index, subscripts.has_leading_minus(site.written(1, "i")))
-    first = subscripts.from_start(frame, written, array.shape[0])
+    written = keys.Index(index, keys.has_leading_minus(site.written(1, "i")))
+    first = keys.from_start(frame, written, array.shape[0])
     message = f"{length} elements from index {{0}} are out of bounds for `{array.name}` with length {{1}}"
     ends = [in_range(end, array.shape[0]) for end in (first, compute(frame, operator.add, first, length - 1))]
     frame.check(all_of(ends), "bounds", "IndexError", message, (first, array.shape[0]))

@@ -22,7 +22,9 @@ from kernelmacro.compiler.lower.data.structs import method_of
 from kernelmacro.compiler.lower.values.kinds import (
     NONE,
     NOTHING_YET,
+    AnyArray,
     Series,
+    Slice,
     Static,
     Struct,
     Tuple,
@@ -54,6 +56,13 @@ def _range(site: CallSite, *bounds: Value) -> Value:
     start, stop, step = [integer(0), *numbers, integer(1)][len(numbers) > 1 :][:3]
     frame.check(compute(frame, operator.ne, step, 0), "value", "ValueError", "range() arg 3 must not be zero")
     return Series("range", (start, stop, integer(1) if step == integer(0) else step))
+
+
+@builtin(slice)
+def _slice(site: CallSite, *bounds: Value) -> Value:
+    if not 1 <= len(bounds) <= 3:
+        raise NotUsable(f"`slice` takes one to three arguments, not {len(bounds)}", "write `slice(start, stop, step)`")
+    return site.frame.saved(Slice((NONE, *bounds, NONE)[len(bounds) > 1 :][:3]))
 
 
 def _sequence(site: CallSite, items: Value) -> Value:
@@ -125,7 +134,7 @@ def _first(site: CallSite, items: Value) -> Value:
 @builtin(min, max)
 def _extreme(site: CallSite, *values: Value, key: Any = None, default: Any = None) -> Value:
     frame, given = site.frame, values[0] if len(values) == 1 else Tuple(values)
-    if isinstance(given, View | Series) or not all(is_none(v) for v in (key, default)):
+    if isinstance(given, AnyArray | Series) or not all(is_none(v) for v in (key, default)):
         return call_function(frame, prelude.FUNCTIONS["extreme"], [Static(site.function), given, key, default])
     items = [item for item in series.unpacked(frame, given) if item is not NOTHING_YET]
     if not items:
@@ -166,7 +175,7 @@ def _count_bits(site: CallSite, number: Value, /) -> Value:
 def _type(site: CallSite, value: Value, /) -> Value:
     if isinstance(value, Static):
         return Static(type(value.value))
-    known = None if isinstance(value, Tuple | View) else type_of(value)
+    known = None if isinstance(value, Tuple | AnyArray) else type_of(value)
     if known is None:
         raise NotUsable(f"`type` works on numbers, structs and vectors, not {describe(value)}", "an array has `.dtype`")
     return type_value(known)
@@ -180,7 +189,7 @@ def _isinstance(site: CallSite, value: Value, classes: Value, /) -> Value:
     if choices := get_args(plain):  # `int | float`
         return _isinstance(site, value, Tuple(tuple(map(Static, choices))))
     if wanted is None and (not isinstance(plain, type) or plain.__module__.startswith("kernelmacro")):
-        kinds = {language.Array: isinstance(value, View), language.Vector: isinstance(value, Vector)}
+        kinds = {language.Array: isinstance(value, AnyArray), language.Vector: isinstance(value, Vector)}
         kinds[language.MutArray] = isinstance(value, View) and value.writable
         for known, answer in kinds.items():
             if plain is known:
@@ -192,7 +201,7 @@ def _isinstance(site: CallSite, value: Value, classes: Value, /) -> Value:
         return ir.Const(wanted is not None and wanted == type_of(value), BOOL)
     if isinstance(value, Static):
         return ir.Const(isinstance(value.value, plain), BOOL)
-    classes_of = {Tuple: tuple, View: np.ndarray}
+    classes_of = {Tuple: tuple, Slice: slice} | dict.fromkeys(get_args(AnyArray), np.ndarray)
     actual = ir.number_type(value).python_type if is_number(value) else classes_of.get(type(value), object)
     return ir.Const(issubclass(actual, plain), BOOL)
 

@@ -10,9 +10,12 @@ from functools import cache
 from typing import Any, TypeVar
 
 from kernelmacro import language
+from kernelmacro.compiler import ir
+from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import TABLE
 from kernelmacro.compiler.lower.data.constants import lift
 from kernelmacro.compiler.lower.data.structs import bind_arguments
+from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.values.kinds import Tuple, Value
 
@@ -57,7 +60,7 @@ def builtin(*functions: Any) -> Callable[[_Lowering], _Lowering]:
 
 @cache
 def _signature(function: Any) -> inspect.Signature:
-    if inspect.isfunction(function):
+    if inspect.isfunction(function) and function.__module__.startswith(language.__name__):
         return inspect.signature(function)
     return inspect.Signature(list(inspect.signature(LOWERINGS[function]).parameters.values())[1:])  # a built-in
 
@@ -77,4 +80,9 @@ def call_builtin(site: CallSite, arguments: Sequence[Value], keywords: Mapping[s
             named[name] = value
         else:
             positional.append(value)
-    return LOWERINGS.get(site.function, LOWERINGS[ANY_ROW])(site, *positional, **named)
+    start = len(site.frame.block)
+    result = LOWERINGS.get(site.function, LOWERINGS[ANY_ROW])(site, *positional, **named)
+    for statement in walk.statements(site.frame.block[start:]):
+        if isinstance(statement, ir.Intrinsic):
+            changes.note_effects(site.frame, statement.spec.effects, positional[:1])
+    return result

@@ -1,4 +1,4 @@
-"""`copy.copy`, `copy.deepcopy` and `dataclasses.replace`. They make new objects, and generate no code."""
+"""`copy.copy`, `copy.deepcopy` and `dataclasses.replace`. They make new objects."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from kernelmacro.compiler.lower.arrays.elementwise import converted
 from kernelmacro.compiler.lower.calling import effects
 from kernelmacro.compiler.lower.calling.functions import call_method
 from kernelmacro.compiler.lower.data import structs
+from kernelmacro.compiler.lower.data.elements import read
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.storage.sweeps import element_type
 from kernelmacro.compiler.lower.values import identity, objects
-from kernelmacro.compiler.lower.values.kinds import Aggregate, Path, Struct, Value, View
+from kernelmacro.compiler.lower.values.kinds import Aggregate, AnyArray, Path, Struct, Value, View
 from kernelmacro.compiler.lower.values.leaves import member_keys
 from kernelmacro.compiler.lower.values.objects import Object
 from kernelmacro.compiler.lower.values.types import describe
@@ -34,22 +37,24 @@ def call(frame: Frame, function: Any, arguments: Sequence[Value], keywords: Env)
         return _replaced(frame, name, value, keywords)
     if (method := structs.method_of(frame, value, "__copy__")) is not None:
         return call_method(frame, method, value)
-    _refuse_array(value)
+    if isinstance(value, AnyArray):
+        return _copied_array(frame, value)
     return dataclasses.replace(value, identity=identity.Identity(), place=None) if isinstance(value, Object) else value
 
 
-def _refuse_array(value: Value) -> None:
-    if isinstance(value, View):
-        raise NotUsable(f"a kernel cannot allocate a copy of `{value.name}`", "assign it to a `km.local` array")
+def _copied_array(frame: Frame, array: AnyArray) -> Value:
+    return read(frame, converted(frame, array, element_type(array)))
 
 
 def _deep_copy(frame: Frame, value: Value) -> Value:
     """As in Python, two members that were one object still are."""
-    pending = [value]
+    if isinstance(value, AnyArray):
+        return _copied_array(frame, value)
+    pending: list[Value] = [value]
     for part in pending:
         pending += part.items if isinstance(part, Aggregate) else ()
-        if part is value or (isinstance(part, View) and part.writable):
-            _refuse_array(part)
+        if isinstance(part, View) and part.writable:
+            raise NotUsable(f"a kernel cannot allocate a copy of `{part.name}`", "assign it to a `km.local` array")
         if structs.method_of(frame, part, "__deepcopy__") is not None:
             raise NotUsable("a kernel cannot call `__deepcopy__`", "make the copy in an ordinary method")
     old = [each.identity for each in effects.distinct_objects([value])]

@@ -5,19 +5,21 @@ from __future__ import annotations
 import ast
 import inspect
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NoReturn
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.ir.builder import new_temporary
+from kernelmacro.compiler.ir.builder import capacity_of, new_temporary
+from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.lower.calling import cases, effects
 from kernelmacro.compiler.lower.calling.notes import describe_arguments, describe_bindings
 from kernelmacro.compiler.lower.data import bools, structs
 from kernelmacro.compiler.lower.data.arithmetic import any_of, compute
 from kernelmacro.compiler.lower.data.coercion import coerce, infer, instantiate
-from kernelmacro.compiler.lower.data.constants import is_compile_time
-from kernelmacro.compiler.lower.flow import alias_joins, joins
+from kernelmacro.compiler.lower.data.constants import as_table, is_compile_time
+from kernelmacro.compiler.lower.flow import alias_joins, changes, joins
 from kernelmacro.compiler.lower.flow.forms import filled
 from kernelmacro.compiler.lower.flow.structure import simplified
 from kernelmacro.compiler.lower.lints import snapshots
@@ -29,8 +31,11 @@ from kernelmacro.compiler.lower.values import aliases
 from kernelmacro.compiler.lower.values.kinds import (
     NONE,
     Aggregate,
+    AnyArray,
+    Lazy,
     Path,
     Place,
+    Slice,
     Static,
     Struct,
     Tuple,
@@ -39,7 +44,7 @@ from kernelmacro.compiler.lower.values.kinds import (
     View,
     is_none,
 )
-from kernelmacro.compiler.lower.values.leaves import fingerprint, is_constant, leaf_name, map_leaves
+from kernelmacro.compiler.lower.values.leaves import fingerprint, is_constant, lazies_in, leaf_name, map_leaves
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.types import describe, named_type
 from kernelmacro.frontend.items import ExternItem, FunctionItem, NotUsable, StructItem
@@ -50,6 +55,7 @@ from kernelmacro.model.signature import Generic, Signature
 from kernelmacro.model.types import INT, ScalarType, StructType, Type
 
 _MOST_NOTES = 8
+_LENT = "^"  # ends the owner of an array expression while another function has it
 
 
 @lru_cache(maxsize=1024)
@@ -165,35 +171,49 @@ def _call(
     result = effects.apply(frame, specialisation.effects, given, effects.places_in(written.values()), value)
     if isinstance(result, Unknown):
         raise Unresolved(result.compile_time)
-    return result
+    return _returned(result)
+
+
+def _returned(value: Value) -> Value:
+    """An array expression that was an argument goes back to its owner, and any other has none yet."""
+    if isinstance(value, Tuple) and lazies_in(value):
+        return Tuple(tuple(_returned(item) for item in value.items))
+    if isinstance(value, Lazy):
+        return replace(value, owner=value.owner.removesuffix(_LENT) if value.owner.endswith(_LENT) else "", name="")
+    return value
 
 
 def _lengths(value: Value) -> set[ir.Expr]:
-    if isinstance(value, Aggregate):
+    if isinstance(value, Slice) and len(value.items) == 2:
+        return {as_number(value.items[1])}
+    if isinstance(value, Aggregate) and not isinstance(value, AnyArray):
         return set().union(*map(_lengths, value.items))
-    return set(value.shape) if isinstance(value, View) else set()
+    within = map(_lengths, value.operands) if isinstance(value, Lazy) else ()
+    return set(value.shape).union(*within) if isinstance(value, AnyArray) else set()
 
 
-def _pass_arguments(given: Env, in_prelude: bool) -> tuple[Env, dict[ir.Var, ir.Expr]]:
+def _pass_arguments(frame: Frame, given: Env, in_prelude: bool) -> tuple[Env, dict[ir.Var, ir.Expr]]:
     """The callee's names, with a parameter for each run-time leaf, and what to pass for each parameter.
 
     Equal lengths share one parameter, so that the callee knows that they are equal.
     """
     passed: dict[ir.Var, ir.Expr] = {}
     lengths = _lengths(Tuple(tuple(given.values())))
-    length_parameters: dict[ir.Expr, ir.Var] = {}
+    length_parameters: dict[Hashable, ir.Var] = {}
 
     def parameter_for(name: str, leaf: ir.Expr, path: Path) -> ir.Expr:
         if is_constant(leaf):
             return leaf
-        if leaf in length_parameters:
-            return length_parameters[leaf]
-        parameter = ir.Var(leaf_name(name, path), leaf.type)
+        key = frame.unit.lengths.sum(leaf) if leaf in lengths else None
+        if key in length_parameters:
+            return length_parameters[key]
+        parameter = ir.Var(leaf_name(name, path), leaf.type, capacity=capacity_of(leaf))
         passed[parameter] = leaf
-        if leaf in lengths:
-            length_parameters[leaf] = parameter
+        if key is not None:
+            length_parameters[key] = parameter
         return parameter
 
+    given = {name: replace(v, owner=v.owner + _LENT) if isinstance(v, Lazy) else v for name, v in given.items()}
     held = {name: named(value, name, in_prelude) for name, value in given.items()}
     return {name: map_leaves(value, partial(parameter_for, name)) for name, value in held.items()}, passed
 
@@ -214,10 +234,14 @@ def _specialise(
 ) -> tuple[Specialisation, dict[ir.Var, ir.Expr]]:
     """The function for these arguments, and what to pass for each of its parameters."""
     unit = frame.unit
-    env, passed = _pass_arguments(given | generics, item.scope is unit.builtins_scope or is_library_code(item.scope))
+    env, passed = _pass_arguments(
+        frame, given | generics, item.scope is unit.builtins_scope or is_library_code(item.scope)
+    )
     call = _call_path(frame, item, env, generics)
     positions: dict[ir.Expr, int] = {parameter: position for position, parameter in enumerate(passed)}
-    arguments = fingerprint(Tuple(tuple(env.values())), lambda leaf: (positions.get(leaf, leaf), leaf.type))
+    arguments = fingerprint(
+        Tuple(tuple(env.values())), lambda leaf: (positions.get(leaf, leaf), leaf.type, capacity_of(leaf))
+    )
     order, aliasing = effects.aliasing_of(given)
     numpy_bools = [parameter for parameter, leaf in passed.items() if bools.is_numpys(unit, leaf)]
     unit.evidence.numpy_bools.update(numpy_bools)
@@ -236,6 +260,7 @@ def _specialise(
     unit.specialisations[key], mark, shared_uses = None, unit.diagnostics.mark(), len(unit.shared_uses)
     callee = Frame(unit, item, call, env)
     callee.add_generics(generics)
+    callee.flow.lazy_names.update((name, None) for name, value in env.items() if lazies_in(value))
     for parameter, leaf in passed.items():
         callee.add_parameter(parameter, frame.launch_values.of(leaf))
     outcome, on_objects = _lower_body(callee, effects.Parameters(callee, given, aliasing))
@@ -301,16 +326,21 @@ def call_extern(frame: Frame, item: ExternItem, arguments: Sequence[Value], keyw
     for name, default in defaults.items():
         given.setdefault(name, frame.evaluate(ast.Constant(default), item.scope, {}, pinned=frame.span))
     generics = _match_signature(frame, item.signature, given)
-    passed = [_extern_argument(frame, given[name]) for name in names]
+    passed = [_extern_argument(frame, as_table(given[name])) for name in names]
     returned = None if item.returns is None else instantiate(item.returns, generics)
     if not isinstance(returned, ScalarType | None):
         raise NotUsable(f"an extern returns a number or nothing, not `{returned}`", "write the parts to a `MutArray`")
     results = () if returned is None else (new_temporary(returned),)
     frame.emit_effect(ir.Call(frame.span, results, item, tuple(passed)))
+    changes.note_effects(frame, Effect.WRITES | Effect.FENCE, list(given.values()))
     return results[0] if results else NONE
 
 
 def _extern_argument(frame: Frame, value: Value) -> ir.Expr:
+    if isinstance(value, AnyArray) and not isinstance(value, View):
+        raise NotUsable(
+            "an extern needs an array in memory, and this one is computed", "store it in a `km.local` array"
+        )
     if not isinstance(value, View):
         return as_number(value, "an extern")
     if value.path:

@@ -1,4 +1,4 @@
-"""Operators and scalar functions, on numbers, vectors, tuples, structs and compile-time values."""
+"""Operators and scalar functions, on numbers, arrays, vectors, tuples, structs and compile-time values."""
 
 from __future__ import annotations
 
@@ -6,23 +6,37 @@ import ast
 import enum
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler.lower.arrays import creation, elementwise, products, reductions
 from kernelmacro.compiler.lower.calling import prelude
 from kernelmacro.compiler.lower.calling.functions import call_function, call_method
 from kernelmacro.compiler.lower.data import bools, series
 from kernelmacro.compiler.lower.data.arithmetic import all_of, any_of, compile_time_int, compute
 from kernelmacro.compiler.lower.data.coercion import coerce
 from kernelmacro.compiler.lower.data.constants import fold, is_compile_time
+from kernelmacro.compiler.lower.data.elements import read
 from kernelmacro.compiler.lower.data.structs import method_of
 from kernelmacro.compiler.lower.flow.join_types import joined_types
 from kernelmacro.compiler.lower.flow.mixed import for_each_type, selection
 from kernelmacro.compiler.lower.lints import precision
 from kernelmacro.compiler.lower.state.frame import Frame
-from kernelmacro.compiler.lower.values.kinds import Mixed, Series, Static, Struct, Tuple, Value, Vector, View, is_none
+from kernelmacro.compiler.lower.storage import sweeps
+from kernelmacro.compiler.lower.values.kinds import (
+    AnyArray,
+    Mixed,
+    Series,
+    Static,
+    Struct,
+    Tuple,
+    Value,
+    Vector,
+    is_none,
+)
 from kernelmacro.compiler.lower.values.leaves import map_leaves
 from kernelmacro.compiler.lower.values.numbers import (
     alternatives,
@@ -65,6 +79,13 @@ SYMBOLS: dict[type[ast.AST], tuple[Function, str]] = {
     ast.NotEq: (operator.ne, "!="),
 }
 _SYMBOL_OF = dict(SYMBOLS.values())
+# Arrays of `bool` have NumPy's operators, and a single `bool` has Python's.
+_ON_BOOLS: dict[Function, Function] = {
+    **{operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply, operator.pow: np.power},
+    **{operator.floordiv: np.floor_divide, operator.mod: np.remainder, abs: np.absolute, operator.invert: np.invert},
+    **{operator.lshift: np.left_shift, operator.rshift: np.right_shift, operator.neg: np.negative},
+}
+_FOR_ARRAYS = {"min": "minimum", "max": "maximum", "pow": "power"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -83,7 +104,9 @@ def apply(
     """An operator, or a function of the operations table."""
     name = f"`{_SYMBOL_OF.get(function) or function.__name__}`"
     if any(isinstance(operand, Struct) for operand in operands):
-        return _overloaded(frame, function, name, operands)
+        return _overloaded(frame, function, name, [read(frame, operand) for operand in operands])
+    if _is_on_arrays(function, [*operands, *(keywords or {}).values()]):
+        return _on_arrays(frame, function, name, operands, keywords or {}, node)
     if function in (min, max) and len(operands) == 2 and all(map(counts_as_number, operands)):
         chosen = _extreme_of_two_types(frame, function, *operands)
         if chosen is not None:
@@ -101,14 +124,14 @@ def apply(
         if any(map(is_scalar, operands)):
             for operand in operands:
                 refuse_unfinished(operand)
-        if function in (operator.eq, operator.ne) and not any(isinstance(operand, View) for operand in operands):
+        if function in (operator.eq, operator.ne):
             equal = _statically_equal(frame, *operands)
             return equal if function is operator.eq else ir.negation(equal)
         is_item = any(isinstance(operand, Static) and isinstance(operand.value, Item) for operand in operands)
         if all(map(is_compile_time, operands)) and not is_item:
             return fold(frame, function, operands, keywords)
     if function is operator.matmul:
-        raise NotUsable("`@` works only on a struct that defines `__matmul__`", "write the product as a loop")
+        raise NotUsable("`@` multiplies arrays, and these are single numbers", "use `*`")
     skipped = [] if function in _SYMBOL_OF else [operand for operand in operands if operand not in plain]
     numbers: list[Any] = [None if operand in skipped else as_number(operand, name) for operand in operands]
     named = {key: None if is_none(value) else as_number(value, name) for key, value in (keywords or {}).items()}
@@ -119,6 +142,57 @@ def apply(
     bools.note(frame, function, numbers, parts[0])
     bounded = tuple(map(frame.bounded, parts))
     return Tuple(bounded) if isinstance(result, tuple) else bounded[0]
+
+
+def _is_on_arrays(function: Function, given: Sequence[Value]) -> bool:
+    if any(isinstance(value, AnyArray) for value in given):
+        return True
+    takes_sequences = function is operator.matmul or getattr(function, "__module__", "numpy") == "numpy"
+    kinds = Tuple | Series | Vector if function is operator.matmul else Tuple | Series
+    return takes_sequences and any(isinstance(value, kinds) for value in given)
+
+
+@dataclass(frozen=True)
+class _OnElements:
+    function: Function
+    keywords: tuple[str, ...]
+    node: ast.AST | None
+
+    def __call__(self, frame: Frame, numbers: Sequence[Value]) -> Value:
+        count, function = len(numbers) - len(self.keywords), self.function
+        if all(type_of(number) is BOOL for number in numbers):
+            function = _ON_BOOLS.get(function, function)
+        return apply(
+            frame, function, numbers[:count], dict(zip(self.keywords, numbers[count:], strict=True)), self.node
+        )
+
+
+def _on_arrays(
+    frame: Frame,
+    function: Function,
+    name: str,
+    operands: Sequence[Value],
+    keywords: Mapping[str, Value],
+    node: ast.AST | None,
+) -> Value:
+    given = [*operands, *keywords.values()]
+    module = getattr(function, "__module__", "numpy")
+    if all(map(is_compile_time, given)) and not module.startswith("kernelmacro"):
+        return fold(frame, function, operands, keywords)
+    has_axes = any(not isinstance(value, AnyArray) or value.shape for value in filter(creation.is_sequence, given))
+    if has_axes and module in ("math", "cmath", "builtins") and function not in (abs, divmod, pow):
+        numpys = _FOR_ARRAYS.get(function.__name__, function.__name__)
+        remedy = (
+            f"use `np.{numpys}`" if hasattr(np, numpys) else f"write `np.vectorize({module}.{function.__name__})(a)`"
+        )
+        raise NotUsable(f"{name} takes single numbers, and not arrays", remedy.replace("builtins.", ""))
+    given = [creation.as_array(frame, value) if creation.is_sequence(value) else value for value in given]
+    if function is operator.matmul:
+        return products.matmul(frame, creation.as_array(frame, given[0]), creation.as_array(frame, given[1]))
+    for value in given if function in _SYMBOL_OF else ():
+        if not isinstance(value, AnyArray):
+            as_number(value, name)
+    return elementwise.mapped(frame, _OnElements(function, tuple(keywords), node), given)
 
 
 def _extreme_of_two_types(frame: Frame, function: Function, first: Value, second: Value) -> Value | None:
@@ -257,6 +331,10 @@ def truth(frame: Frame, value: Value) -> ir.Expr:
         return ir.TRUE if method is None else truth(frame, call_method(frame, method, value))
     if isinstance(value, Series) and value.kind == "range":
         return operations.truth(series.length(frame, value))
+    if isinstance(value, AnyArray) and all(length == ir.Const(1, INT) for length in value.shape):
+        return operations.truth(sweeps.element(frame, value, [sweeps.ZERO] * len(value.shape)))
+    if isinstance(value, AnyArray):
+        raise NotUsable(f"the truth of {describe(value)} is ambiguous", "use `.any()`, `.all()` or `np.where(...)`")
     raise NotUsable(f"the truth of {describe(value)} is ambiguous", "use `any(...)`, `all(...)` or `len(...)`")
 
 
@@ -295,4 +373,7 @@ def _contains(frame: Frame, items: Value, wanted: Value) -> ir.Expr:
         if isinstance(number.type, ScalarType) and number.type.is_integer:
             start, stop, _ = map(as_number, items.items)
             return all_of([compute(frame, operator.le, start, number), compute(frame, operator.lt, number, stop)])
+    if isinstance(items, AnyArray) and len(items.shape) > 1:
+        matches = creation.as_array(frame, apply(frame, operator.eq, [items, wanted]))
+        return as_number(reductions.reduced(frame, np.logical_or, matches, range(len(matches.shape))))
     return truth(frame, call_function(frame, prelude.FUNCTIONS["contains"], [items, wanted]))

@@ -15,7 +15,8 @@ from kernelmacro.compiler.lower.flow.forms import same_struct
 from kernelmacro.compiler.lower.flow.mixed import for_each_type
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame
-from kernelmacro.compiler.lower.values.kinds import Mixed, Static, Struct, Tuple, Value, Vector, View
+from kernelmacro.compiler.lower.storage import sweeps
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Mixed, Static, Struct, Tuple, Value, Vector, View
 from kernelmacro.compiler.lower.values.numbers import as_number, is_number
 from kernelmacro.compiler.lower.values.objects import as_vector
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_of, type_value
@@ -63,7 +64,7 @@ class _Inference:
                 self.from_value(*pair)
         elif actual is not None:
             self.from_type(pattern, actual)
-        if isinstance(pattern, ArrayType) and isinstance(value, View):
+        if isinstance(pattern, ArrayType) and isinstance(value, AnyArray):
             for written, length in zip(pattern.shape, value.shape, strict=False):
                 if isinstance(written, str):
                     self.firm.setdefault(written, length)
@@ -131,8 +132,10 @@ def coerce(
             return operations.convert(frame, number, to)
         raise NotUsable(f"{what} is `{to}`, and this is `{number.type}`", f"convert it with `{to}(...)`")
     elif isinstance(wanted, ArrayType):
-        if isinstance(value, View):
-            return _coerce_view(frame, value, wanted, what, extents or {})
+        if isinstance(value, AnyArray):
+            return _coerce_array(frame, value, wanted, what, extents or {})
+    elif isinstance(wanted, VectorType) and isinstance(value, AnyArray) and len(value.shape) == 1:
+        return coerce(frame, _as_lanes(frame, value, wanted, what), wanted, what, extents, truncates=truncates)
     elif isinstance(value, Struct | Tuple | Vector) and _has_form(value, wanted):
         if isinstance(wanted, VectorType):
             wanted = VectorType(wanted.element, len(value.items))
@@ -155,12 +158,22 @@ def _has_form(value: Struct | Tuple | Vector, wanted: Type) -> bool:
     return isinstance(wanted, TupleType) and len(wanted.items) == len(value.items)
 
 
-def _coerce_view(frame: Frame, view: View, wanted: ArrayType, what: str, extents: Env) -> View:
+def _as_lanes(frame: Frame, array: AnyArray, wanted: VectorType, what: str) -> Value:
+    (count,) = sweeps.lengths_of(frame, array)
+    lanes = wanted.length if isinstance(wanted.length, int) else count.constant
+    if lanes is None or count.constant not in (None, lanes):
+        raise NotUsable(f"{what} is `{wanted}`, and this is {describe(array)}", f"give it a `{wanted}`")
+    message = f"{what} has {lanes} items, and this array has {{0}}"
+    frame.check(compute(frame, operator.eq, count.value, lanes), "value", "ValueError", message, (count.value,))
+    return Vector(tuple(frame.saved_leaf(sweeps.element(frame, array, [integer(lane)])) for lane in range(lanes)))
+
+
+def _coerce_array(frame: Frame, view: AnyArray, wanted: ArrayType, what: str, extents: Env) -> AnyArray:
     undecided = isinstance(wanted.element, TypeVariable) or isinstance(view.element, TypeVariable)
     if len(view.shape) != len(wanted.shape) or not (undecided or view.element == wanted.element):
         remedy = "arrays are never converted: change the annotation, or make it generic"
         raise NotUsable(f"{what} is `{wanted}`, and this is {describe(view)}", remedy)
-    if wanted.writable and not view.writable:
+    if wanted.writable and isinstance(view, View) and not view.writable:
         remedy = f"declare `{view.name}` as a `MutArray`"
         raise NotUsable(f"{what} is a `MutArray`, and `{view.name}` is read-only", remedy)
     shape = list(view.shape)
@@ -175,4 +188,5 @@ def _coerce_view(frame: Frame, view: View, wanted: ArrayType, what: str, extents
             message = f"{what} needs the length {{0}} on axis {axis}, and `{view.name}` has {{1}}"
             frame.check(agrees, "value", "ValueError", message, (expected, shape[axis]))
             shape[axis] = expected
-    return replace(view, shape=tuple(shape), writable=wanted.writable)
+    view = replace(view, shape=tuple(shape))
+    return replace(view, writable=wanted.writable) if isinstance(view, View) else view

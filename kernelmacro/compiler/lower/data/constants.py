@@ -14,18 +14,31 @@ from kernelmacro import language
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.data import structs
 from kernelmacro.compiler.lower.data.arithmetic import integer
-from kernelmacro.compiler.lower.data.elements import table_position
+from kernelmacro.compiler.lower.data.elements import address_of
 from kernelmacro.compiler.lower.lints import precision
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.identity import Home
-from kernelmacro.compiler.lower.values.kinds import Origin, Series, Static, Tuple, Value, Vector, View
+from kernelmacro.compiler.lower.values.kinds import (
+    Elements,
+    Origin,
+    Series,
+    Slice,
+    Static,
+    Tensor,
+    Tuple,
+    Value,
+    Vector,
+    View,
+)
 from kernelmacro.compiler.lower.values.types import describe, named_type
+from kernelmacro.compiler.operations.constant_tables import table_position
 from kernelmacro.frontend.comptime import runaway
 from kernelmacro.frontend.items import NotUsable, StructConstant, StructItem
 from kernelmacro.frontend.limits import MAX_STATEMENTS, MAX_TABLE_ELEMENTS
 from kernelmacro.model.layout import layout
-from kernelmacro.model.types import VectorType, scalar_type
+from kernelmacro.model.types import ScalarType, VectorType, scalar_type
 
 
 class NotCompileTime(NotUsable):
@@ -47,6 +60,8 @@ def lift(frame: Frame, thing: Any, name: str = "table") -> Value:
         if len(thing) > MAX_STATEMENTS:
             raise NotUsable(f"this tuple is past the limit of {MAX_STATEMENTS:,} items", "use a NumPy array")
         return Tuple(tuple(lift(frame, item, name) for item in thing))
+    if isinstance(thing, slice):
+        return Slice(tuple(lift(frame, bound) for bound in (thing.start, thing.stop, thing.step)))
     if isinstance(thing, range):
         return Series("range", (integer(thing.start), integer(thing.stop), integer(thing.step)))
     if isinstance(thing, language.Vector):
@@ -82,7 +97,26 @@ def table(frame: Frame, array: np.ndarray[Any, Any], name: str) -> View:
     return View(tables[id(array)], tuple(map(integer, array.shape)), strides, element, False, origins, name)
 
 
+def constant_array(frame: Frame, array: np.ndarray[Any, Any], name: str) -> View | Tensor:
+    """A new array with known elements. They stay in a table until the kernel changes one."""
+    view = table(frame, array, name)
+    if not isinstance(view.element, ScalarType) or not sweeps.can_hold(frame, array.shape):
+        return view
+    return sweeps.tensor(frame, Elements(view.pointer, ir.ArrayValue(view.element, shape=array.shape)), view.shape)
+
+
+def as_table(value: Value) -> Value:
+    """A view of the table in which an array's elements lie, if they are still constants."""
+    if not (isinstance(value, Tensor) and isinstance(buffer := value.elements.leaf, ir.Buffer)):
+        return value
+    origins = frozenset([Origin(buffer.name, "table")])
+    return View(address_of(buffer, value.offset), value.shape, value.strides, value.element, False, origins, value.name)
+
+
 def unlift(value: Value) -> Any:
+    value = as_table(value)
+    if isinstance(value, Slice) and len(value.items) == 3:
+        return slice(*map(unlift, value.items))
     if isinstance(value, ir.Const | Static):
         return value.value
     if isinstance(value, Tuple):
@@ -126,4 +160,12 @@ def fold(
     except Exception as error:
         message = f"evaluating this at compile time raised {type(error).__name__}: {error}"
         raise NotUsable(message, "check the values that it is given") from None
-    return lift(frame, result, getattr(function, "__name__", "table"))
+    return _lift_result(frame, result, getattr(function, "__name__", "table"))
+
+
+def _lift_result(frame: Frame, result: Any, name: str) -> Value:
+    if isinstance(result, np.ndarray) and result.ndim and result.flags.writeable:
+        return constant_array(frame, result, name)
+    if type(result) is tuple and any(isinstance(item, np.ndarray) for item in result):
+        return Tuple(tuple(_lift_result(frame, item, name) for item in result))
+    return lift(frame, result, name)

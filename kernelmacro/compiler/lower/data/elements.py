@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ast
-import operator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
-from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.data.coercion import coerce
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
+from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.values import objects
-from kernelmacro.compiler.lower.values.kinds import Place, Struct, Tuple, Unknown, Value, Vector, View
+from kernelmacro.compiler.lower.values.kinds import Lazy, Place, Struct, Tuple, Unknown, Value, Vector, View
 from kernelmacro.compiler.lower.values.leaves import leaves
 from kernelmacro.compiler.lower.values.numbers import as_number
+from kernelmacro.compiler.operations import equals
+from kernelmacro.compiler.operations.constant_tables import folded_load
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.model.types import INT, EnumType, ScalarType, TypeVariable, members
 
@@ -22,8 +24,17 @@ def value_of(frame: Frame, node: ast.expr) -> Value:
     return read(frame, frame.reference(node))
 
 
-def values_of(frame: Frame, nodes: list[ast.expr]) -> list[Value]:
-    return frame.in_order([partial(value_of, frame, node) for node in nodes])
+def operand_of(frame: Frame, node: ast.expr) -> Value:
+    """As `value_of`, but an array expression is not computed yet, so that it fuses with what uses it."""
+    return as_operand(frame, frame.reference(node))
+
+
+def as_operand(frame: Frame, value: Value) -> Value:
+    return value if isinstance(value, Lazy) else read(frame, value)
+
+
+def operands_of(frame: Frame, nodes: list[ast.expr]) -> list[Value]:
+    return frame.in_order([partial(operand_of, frame, node) for node in nodes])
 
 
 def member(place: Place, key: str | int) -> Place:
@@ -31,40 +42,22 @@ def member(place: Place, key: str | int) -> Place:
 
 
 def address_of(pointer: ir.Expr, offset: ir.Expr) -> ir.Expr:
-    if isinstance(offset, ir.Const) and offset.value == 0:
-        return pointer
-    return ir.Op("element_address", (pointer, offset), pointer.type)
-
-
-def table_position(pointer: ir.Expr) -> tuple[ir.Buffer, int] | None:
-    """The constant table that the pointer is in, and how far in, where both are known."""
-    if isinstance(pointer, ir.Buffer):
-        return (pointer, 0) if pointer.space == "table" else None
-    if isinstance(pointer, ir.Op) and isinstance(offset := pointer.operands[-1], ir.Const):
-        inner = table_position(pointer.operands[0])
-        return inner and (inner[0], inner[1] + int(offset.value))
-    return None
+    return pointer if equals(offset, 0) else ir.Op("element_address", (pointer, offset), pointer.type)
 
 
 def read(frame: Frame, value: Value) -> Value:
-    """The value itself, or a copy of what a Place holds."""
+    """The value itself, a copy of what a Place holds, or the elements of an array expression if they can be held."""
+    if isinstance(value, Lazy):
+        return sweeps.computed(frame, value)
     if not isinstance(value, Place):
         return value
     if isinstance(value.type, TypeVariable):
         raise Unresolved
     if isinstance(value.type, ScalarType | EnumType):
-        return _load(value)
+        return folded_load(_location(value)) if isinstance(value.type, ScalarType) else _location(value)
     place = replace(value, pointer=frame.reusable(value.pointer), offset=frame.reusable(value.offset))
     items = tuple(read(frame, member(place, key)) for key, _ in members(place.type))
     return objects.element(place, items)
-
-
-def _load(place: Place) -> ir.Expr:
-    known = table_position(address_of(place.pointer, place.offset))
-    if known is not None and 0 <= known[1] < known[0].count and isinstance(place.type, ScalarType):
-        element = reduce(operator.getitem, place.path, known[0].data[known[1]])
-        return operations.constant(bool(element) if element.dtype == bool else element)
-    return _location(place)
 
 
 def _location(place: Place) -> ir.Load:

@@ -35,9 +35,3 @@ def field_view(array: View, name: str) -> View:
     field = dict(members(array.element))[key]
     element = field.sized if isinstance(field, ScalarType) else field
     return replace(array, element=element, path=(*array.path, key), name=f"{array.name}.{name}")
-
-
-def are_apart(first: View, second: View) -> bool:
-    """Whether they are different fields of one array."""
-    is_one_array = first.origins == second.origins and len(first.origins) == 1
-    return is_one_array and any(one != other for one, other in zip(first.path, second.path, strict=False))

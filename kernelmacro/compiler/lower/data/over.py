@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.data.addresses import address_product, address_sum
 from kernelmacro.compiler.lower.data.arithmetic import compute, integer
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.storage.addresses import address_product, address_sum
 from kernelmacro.frontend.patterns import names_in
 from kernelmacro.model.signature import Options
 from kernelmacro.model.types import INT, Formula

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import reduce
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.data.addresses import address_product, to_address
+from kernelmacro.compiler.lower.data import slices
 from kernelmacro.compiler.lower.data.arithmetic import compute, integer
-from kernelmacro.compiler.lower.data.elements import address_of, read
+from kernelmacro.compiler.lower.data.rearranging import row
 from kernelmacro.compiler.lower.flow import alias_joins
 from kernelmacro.compiler.lower.flow.forms import hole_fillers, is_hole
 from kernelmacro.compiler.lower.state.frame import Frame
-from kernelmacro.compiler.lower.values.kinds import Place, Series, Tuple, Value, Vector, View
+from kernelmacro.compiler.lower.storage import sweeps
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Series, Tuple, Value, Vector
 from kernelmacro.compiler.lower.values.leaves import map_leaves
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.types import describe
@@ -25,11 +26,11 @@ from kernelmacro.language import ceil_div
 def length(frame: Frame, items: Value) -> ir.Expr:
     if isinstance(items, Tuple | Vector):
         return integer(len(items.items))
-    if isinstance(items, View) and items.shape:
-        return items.shape[0]
+    if isinstance(items, AnyArray) and items.shape:
+        return sweeps.shape_of(frame, items)[0]
     if not isinstance(items, Series):
         raise NotUsable(f"{describe(items)} is not a sequence", "use a `range`, an array, a tuple or a vector")
-    if items.kind == "range":
+    if items.kind in ("range", "tiles"):
         start, stop, step = map(as_number, items.items)
         if start != integer(0) or not isinstance(step, ir.Const) or step.value < 0:
             # In an empty range whose ends are far apart, their difference would wrap.
@@ -67,7 +68,7 @@ def holds_tuple(items: Value) -> bool:
 
 def most_items(frame: Frame, items: Value) -> int | None:
     """A bound on the length that is known at compile time."""
-    if isinstance(items, Series) and items.kind != "range":
+    if isinstance(items, Series) and items.kind not in ("range", "tiles"):
         parts = items.items if items.kind == "zip" else items.items[:1]
         return min((n for part in parts if (n := most_items(frame, part)) is not None), default=None)
     with frame.writing([]):
@@ -79,14 +80,17 @@ def item(frame: Frame, items: Value, position: ir.Expr) -> Value:
     """The item at a position that is within the length."""
     if isinstance(items, Tuple | Vector):
         return pick(frame, items.items, position)
-    if isinstance(items, View):
-        offset = address_product(to_address(frame, position), items.strides[0])
-        return read(frame, located(items, offset, items.shape[1:], items.strides[1:]))
+    if isinstance(items, AnyArray):
+        return row(frame, items, position)
     assert isinstance(items, Series)
     first = items.items[0]
     if items.kind == "range":
         start, _, step = map(as_number, items.items)
         return compute(frame, operator.add, start, compute(frame, operator.mul, position, step))
+    if items.kind == "tiles":
+        start, stop, size = map(as_number, items.items)
+        assert isinstance(size, ir.Const)
+        return slices.tile(frame, as_number(item(frame, replace(items, kind="range"), position)), size.value, stop)
     if items.kind == "zip":
         return Tuple(tuple(item(frame, part, position) for part in items.items))
     if items.kind == "enumerate":
@@ -114,13 +118,6 @@ def unpacked_exactly(frame: Frame, items: Value, wanted: int) -> list[Value]:
     message = f"{{0}} values cannot be unpacked into {wanted} names"
     frame.check(compute(frame, operator.eq, count, wanted), "value", "ValueError", message, (count,))
     return [item(frame, items, integer(position)) for position in range(wanted)]
-
-
-def located(array: View, offset: ir.Expr, shape: tuple[ir.Expr, ...], strides: tuple[ir.Expr, ...]) -> View | Place:
-    """The part of the array that starts at the offset: an element, if it has no axes."""
-    if shape:
-        return replace(array, pointer=address_of(array.pointer, offset), shape=shape, strides=strides)
-    return array.at(offset)
 
 
 def pick(frame: Frame, items: tuple[Value, ...], position: ir.Expr) -> Value:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 from kernelmacro.compiler.lower.flow import changes, joins
+from kernelmacro.compiler.lower.flow.array_forms import as_joined
 from kernelmacro.compiler.lower.flow.forms import Keeps, widest
 from kernelmacro.compiler.lower.lints import snapshots
 from kernelmacro.compiler.lower.state.flow import Edge, Env
@@ -24,7 +25,7 @@ def identified(forms: Sequence[Value], paths: Sequence[Sequence[Value]]) -> list
     columns: dict[tuple[int, Path], list[objects.Object]] = {}
     for values in paths:
         for number, (form, value) in enumerate(zip(forms, values, strict=True)):
-            for path, each in objects.objects_in(value if objects.holds_objects(form) else None):
+            for path, each in objects.objects_in(as_joined(form, value) if objects.holds_objects(form) else None):
                 columns.setdefault((number, path), []).append(each)
     for column in columns.values():  # a path on which the value is `NOTHING_YET` has no object
         column += column[:1] * (len(paths) - len(column))
@@ -57,8 +58,10 @@ def join(frame: Frame, edges: Sequence[Edge], names: Iterable[str], needed: Call
         changes.note_holder(frame, name, form)
 
 
-def _slots(env: Env, names: Iterable[str]) -> dict[Slot, objects.Object]:
-    return {(name, path): each for name in names for path, each in objects.objects_in(env.get(name))}
+def _slots(env: Env, forms: Env) -> dict[Slot, objects.Object]:
+    """The objects that the names hold once they have these forms."""
+    values = {name: as_joined(form, env[name]) for name, form in forms.items() if name in env}
+    return {(name, path): each for name, value in values.items() for path, each in objects.objects_in(value)}
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ class LoopHead:
     """The identities at the head of a loop, for one attempt at lowering it."""
 
     def __init__(self, frame: Frame, entry: Env, forms: Env, carried: Carried) -> None:
-        self.frame, self.entry, self.carried, self.time = frame, entry, carried, identity.now()
         entering = _slots(entry, forms)
+        self.frame, self.entry, self.carried, self.time = frame, entry, carried, identity.now()
         keys = {
             slot: (carried.labels.get(slot), entering[slot].identity if slot in entering else None)
             for slot in _slots(forms, forms)

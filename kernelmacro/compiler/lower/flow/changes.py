@@ -8,21 +8,21 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.lower.flow import joins
 from kernelmacro.compiler.lower.lints import snapshots
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.values import aliases, objects
 from kernelmacro.compiler.lower.values.identity import Identity, may_alias, now
-from kernelmacro.compiler.lower.values.kinds import Path, Place, Value, View
+from kernelmacro.compiler.lower.values.kinds import Origin, Path, Place, Value, View
 from kernelmacro.compiler.lower.values.objects import Object
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.model.types import ScalarType
 
 _A_COPY = "change a copy from `copy.copy(...)`, or from `copy.deepcopy(...)` if what changes is within a field"
 
 
 class Change(NamedTuple):
-    """The assignment of a struct's field or a vector's lane."""
+    """The assignment of a struct's field, a vector's lane, or a computed array's elements."""
 
     identity: Identity
     position: int
@@ -89,11 +89,21 @@ def _require_changeable(identity: Identity) -> None:
 def note_store(frame: Frame, target: Place | View, value: Value) -> None:
     """Follows a store of the value to an array."""
     snapshots.note_store(frame, snapshots.identities_in(value))
-    element, path = target.type if isinstance(target, Place) else target.element, target.path
-    if path or not isinstance(element, ScalarType):
-        is_argument = any(origin.space == "argument" for origin in target.origins)
-        write = aliases.Write(target.origins, path, is_argument and frame.unit.options.may_alias)
-        note_write(frame, write, target if isinstance(target, Place) else None)
+    note_write(frame, writing(frame, target.origins, target.path), target if isinstance(target, Place) else None)
+
+
+def writing(frame: Frame, origins: frozenset[Origin], path: Path = ()) -> aliases.Write:
+    is_argument = any(origin.space == "argument" for origin in origins)
+    return aliases.Write(origins, path, is_argument and frame.unit.options.may_alias)
+
+
+def note_effects(frame: Frame, effects: Effect, arguments: Sequence[Value]) -> None:
+    """Follows a call of an intrinsic or an extern."""
+    if Effect.WRITES in effects:
+        for view in (argument for argument in arguments if isinstance(argument, View) and argument.writable):
+            note_write(frame, writing(frame, view.origins, view.path))
+    if effects & (Effect.FENCE | Effect.MEETS):
+        note_write(frame, aliases.Write(frozenset(), (), False, is_barrier=True))
 
 
 def note_write(frame: Frame, write: aliases.Write, target: Place | None = None) -> None:
@@ -102,3 +112,6 @@ def note_write(frame: Frame, write: aliases.Write, target: Place | None = None) 
         changed = aliases.after_write(frame.flow.env[name], write, partial(frame.doubtful, name), target)
         if changed is not frame.flow.env[name]:
             bind(frame, name, changed)
+    for name in frame.flow.lazy_names:
+        if problem := aliases.outdated(frame.flow.env.get(name), write):
+            frame.flow.bind(name, problem)

@@ -4,43 +4,65 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.ir import number_type, walk
-from kernelmacro.compiler.ir.builder import new_temporary
+from kernelmacro.compiler.ir.builder import capacity_of, new_temporary
+from kernelmacro.compiler.lower.flow import array_forms
 from kernelmacro.compiler.lower.flow.join_types import all_types, joined_types
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.values import kinds
-from kernelmacro.compiler.lower.values.kinds import Aggregate, Mixed, Place, Static, Struct, Unknown, Value, View
-from kernelmacro.compiler.lower.values.leaves import is_constant, leaves, map_leaves, origins_of, same_leaf
+from kernelmacro.compiler.lower.values.kinds import (
+    Aggregate,
+    AnyArray,
+    Elements,
+    Lazy,
+    Mixed,
+    Place,
+    Static,
+    Struct,
+    Tensor,
+    Unknown,
+    Value,
+    View,
+)
+from kernelmacro.compiler.lower.values.leaves import fingerprint, is_constant, leaves, map_leaves, origins_of, same_leaf
 from kernelmacro.compiler.lower.values.numbers import alternatives, by_type, counts_as_number, is_scalar, type_tag
 from kernelmacro.compiler.lower.values.types import describe, holding_type
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.model.types import I32, ScalarType, StructType
+from kernelmacro.model.types import I32, INT, ScalarType, StructType
 
 Keeps = Callable[[ir.Expr], bool]
 
 
-def hole(of: ir.ValueType) -> ir.Expr:
+def hole(of: ir.ValueType, capacity: int | None = None) -> ir.Expr:
     """Stands in a joined value for a leaf that needs a variable."""
-    return ir.Op("hole", (), of)
+    return ir.Op("hole", () if capacity is None else (ir.Const(capacity, INT),), of)
 
 
 def is_hole(leaf: ir.Expr) -> bool:
     return isinstance(leaf, ir.Op) and leaf.name == "hole"
 
 
-def filled(form: Value, name: Callable[[kinds.Path, ir.ValueType], ir.Var] | None = None) -> tuple[Value, list[ir.Var]]:
+def filled(form: Value, name: Callable[..., ir.Var] | None = None) -> tuple[Value, list[ir.Var]]:
     """The form with a variable in each hole, and those variables: new temporaries, unless `name` gives them."""
     variables: list[ir.Var] = []
 
     def change(leaf: ir.Expr, path: kinds.Path) -> ir.Expr:
         if not is_hole(leaf):
             return leaf
-        variables.append(name(path, leaf.type) if name else new_temporary(leaf.type))
+        capacity = _capacity(leaf)
+        variables.append(name(path, leaf.type, capacity) if name else new_temporary(leaf.type, capacity))
         return variables[-1]
 
     return map_leaves(form, change), variables
+
+
+def _capacity(leaf: ir.Expr) -> int | None:
+    if not is_hole(leaf):
+        return capacity_of(leaf)
+    return next((int(operand.value) for operand in walk.children(leaf) if isinstance(operand, ir.Const)), None)
 
 
 def is_fixed(frame: Frame, leaf: ir.Expr) -> bool:
@@ -66,6 +88,8 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
     if all(map(counts_as_number, values)):
         numbers = [number for value in values for number in alternatives(value)]
         return _widest_number(numbers, all_types(numbers) if keeps_types else joined_types(frame.unit, numbers), keeps)
+    if (common := array_forms.common_array(frame, values, all(same_form(first, v) for v in values))) is not None:
+        return _widest_tensor(frame, common, values, keeps)
     for other in values:
         if not same_form(first, other):
             remedy = "give it one kind of value on every path, or use two names"
@@ -74,6 +98,10 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
             elif isinstance(first, Struct) and isinstance(other, Struct) and first.type.item == other.type.item:
                 remedy = f"name its types where it is made, as in `{other.type}(...)`"
             raise NotUsable(f"{describe(first)} on one path and {describe(other)} on another", remedy)
+    if isinstance(first, Lazy | Tensor | Elements):
+        kept = iter([_widest_leaf(column, keeps) for column in zip(*map(leaves, values), strict=True)])
+        joined_array = map_leaves(first, lambda *_: next(kept))
+        return joined_array if isinstance(joined_array, Lazy) else _with_variable(joined_array)
     if isinstance(first, Aggregate):
         columns = zip(*(value.items for value in values if isinstance(value, Aggregate)), strict=True)
         items = tuple(widest(frame, column, keeps, keeps_types=keeps_types) for column in columns)
@@ -84,6 +112,22 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
     origins = frozenset().union(*(array.origins for array in arrays))
     merged = replace(first, writable=all(array.writable for array in arrays), origins=origins)
     return map_leaves(merged, lambda *_: next(joined))
+
+
+def _widest_tensor(frame: Frame, common: Tensor, values: Sequence[Value], keeps: Keeps) -> Value:
+    """The form for arrays that are each copied into one of the common type."""
+    columns = zip(*(value.shape for value in values if isinstance(value, AnyArray)), strict=True)
+    has_number = not all(isinstance(value, AnyArray) for value in values)  # on its path, no length has been computed
+    shape = tuple(_widest_leaf(column, partial(is_fixed, frame) if has_number else keeps) for column in columns)
+    return replace(common, items=(Elements(hole(common.elements.type), common.elements.type),), shape=shape)
+
+
+def _with_variable(form: Value) -> Value:
+    """Where the paths bring different constant tables, they need a variable of the array's own type."""
+    if isinstance(form, Tensor):
+        return replace(form, items=(_with_variable(form.elements),))
+    assert isinstance(form, Elements)
+    return Elements(hole(form.type), form.type) if is_hole(form.leaf) else form
 
 
 def _pointee(array: View) -> object:
@@ -106,6 +150,12 @@ def same_form(first: Value, other: Value) -> bool:
     if isinstance(first, View) and isinstance(other, View):
         is_same_field = first.path == other.path and _pointee(first) == _pointee(other)
         return is_same_field and first.element == other.element and len(first.shape) == len(other.shape)
+    if isinstance(first, Tensor) and isinstance(other, Tensor):
+        return array_forms.has_same_layout(first, other)
+    if isinstance(first, Elements) and isinstance(other, Elements):
+        return first.type == other.type
+    if isinstance(first, Lazy) and isinstance(other, Lazy):
+        return len({fingerprint(each, lambda leaf: leaf.type) for each in (first, other)}) == 1
     if isinstance(first, Place) and isinstance(other, Place):
         return (first.type, first.path) == (other.type, other.path)
     if isinstance(first, Struct) and isinstance(other, Struct):
@@ -133,10 +183,11 @@ def _widest_leaf(column: Sequence[ir.Expr], keeps: Keeps, of: ScalarType | None 
     first = column[0]
     if all(same_leaf(first, leaf) for leaf in column[1:]) and (is_constant(first) or keeps(first)):
         return first
-    if isinstance(first.type, ir.Pointer):
+    if type(first.type) is ir.Pointer:
         writable = all(map(ir.is_writable, column))
         return hole(ir.Pointer(first.type.element, writable))
-    return hole(of or first.type)
+    capacities = set(map(_capacity, column))
+    return hole(of or first.type, capacities.pop() if len(capacities) == 1 else None)
 
 
 def hole_fillers(frame: Frame, form: Value, value: Value) -> list[ir.Expr]:
@@ -148,7 +199,9 @@ def hole_fillers(frame: Frame, form: Value, value: Value) -> list[ir.Expr]:
     if is_scalar(form):
         fillers = _in_joined_types(frame, form, value) if any(map(is_hole, leaves(form))) else leaves(form)
         return [filler for to, filler in zip(leaves(form), fillers, strict=True) if is_hole(to)]
-    if isinstance(form, Aggregate) and isinstance(value, Aggregate):
+    if isinstance(form, Tensor | Elements):
+        value = array_forms.in_form(frame, form, value, needs_variable=is_hole(leaves(form)[0]))
+    elif isinstance(form, Aggregate) and isinstance(value, Aggregate):
         return [leaf for pair in zip(form.items, value.items, strict=True) for leaf in hole_fillers(frame, *pair)]
     pairs = zip(leaves(form), leaves(value), strict=False)
     return [_converted(frame, leaf, to.type) for to, leaf in pairs if is_hole(to)]

@@ -8,18 +8,19 @@ from functools import partial
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir import walk
+from kernelmacro.compiler.ir.builder import capacity_of
 from kernelmacro.compiler.lower.flow.forms import filled, hole_fillers, is_fixed, same_form, widest
 from kernelmacro.compiler.lower.state.flow import Edge, Env
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.state.shown_names import named
 from kernelmacro.compiler.lower.values.kinds import Aggregate, Path, Unknown, Unreadable, Value
-from kernelmacro.compiler.lower.values.leaves import is_constant, leaf_name, map_leaves
+from kernelmacro.compiler.lower.values.leaves import is_constant, lazies_in, leaf_name, map_leaves
 from kernelmacro.compiler.lower.values.numbers import alternatives, is_number, is_scalar
 from kernelmacro.frontend.items import NotUsable
 
 
-def variable(frame: Frame, name: str, path: Path, of: ir.ValueType) -> ir.Var:
-    return frame.variable((name, path), leaf_name(name, path), of)
+def variable(frame: Frame, name: str, path: Path, of: ir.ValueType, capacity: int | None) -> ir.Var:
+    return frame.variable((name, path), leaf_name(name, path), of, capacity)
 
 
 def bind(frame: Frame, name: str, value: Value) -> None:
@@ -29,7 +30,7 @@ def bind(frame: Frame, name: str, value: Value) -> None:
     def own(leaf: ir.Expr, path: Path) -> ir.Expr:
         if is_constant(leaf) or (not is_number(value) and len(walk.nodes(leaf)) <= 3 and frame.is_stable(leaf)):
             return leaf
-        target = variable(frame, name, path, leaf.type)
+        target = variable(frame, name, path, leaf.type, capacity_of(leaf))
         if target is not leaf:
             moves.append((target, leaf))
         return target
@@ -45,6 +46,11 @@ def bind(frame: Frame, name: str, value: Value) -> None:
         frame.note_change()
         if frame.liveness.assignments[name] == 1:
             frame.launch_values.note_assignment(target, source)
+        frame.unit.lengths.define(
+            target, source if frame.liveness.assignments[name] == 1 and is_number(value) else None
+        )
+    if lazies_in(value):
+        frame.flow.lazy_names[name] = None
 
 
 def on_edge(frame: Frame, edge: Edge, form: Value, value: Value, use: Callable[[list[ir.Expr]], None]) -> None:
@@ -68,8 +74,16 @@ def move_on_edge(frame: Frame, edge: Edge, form: Value, value: Value, targets: S
     on_edge(frame, edge, form, value, move)
 
 
-def joined_form(frame: Frame, name: str, values: Sequence[Value | None]) -> Value:
-    """The form of a name that holds these values, where None is unassigned."""
+def joined_form(frame: Frame, name: str, values: Sequence[Value | None], *, keeps_lengths: bool = True) -> Value:
+    """The form of a name that holds these values, where None is unassigned.
+
+    A length that every path agrees on stays as it is, so that arrays which share it are still known to fit.
+    """
+
+    def keeps(leaf: ir.Expr) -> bool:
+        is_length = isinstance(leaf, ir.Var) and leaf.temporary and leaf.capacity is not None
+        return (is_length and keeps_lengths) or is_fixed(frame, leaf)
+
     present = [value for value in values if value is not None]
     for value in present:
         if isinstance(value, Unreadable):
@@ -78,7 +92,7 @@ def joined_form(frame: Frame, name: str, values: Sequence[Value | None]) -> Valu
         remedy = f"assign `{name}` before the branch or the loop, or on every path"
         return Unreadable(f"`{name}` may be unassigned here", remedy)
     try:
-        return widest(frame, present, lambda leaf: is_fixed(frame, leaf))
+        return widest(frame, present, keeps)
     except NotUsable as mistake:
         return Unreadable(f"`{name}` has no one type: {mistake.message}", mistake.remedy)
 
@@ -103,6 +117,7 @@ def settle(frame: Frame, forms: Env, edges: Sequence[Edge]) -> Env:
         settled[name], targets = filled(form, partial(variable, frame, name))
         for target in targets:
             frame.launch_values.set(target, None)
+            frame.unit.lengths.define(target, None)
         for edge in edges if targets else ():
             if not isinstance(edge.env[name], Unknown):
                 move_on_edge(frame, edge, form, edge.env[name], targets)

@@ -62,6 +62,9 @@ class _Needs:
                 needed = self.block(statement.then, needed) | self.block(statement.otherwise, needed)
             case ir.For() | ir.While():
                 needed = self.loop(statement, needed)
+            case ir.Each() | ir.Reduce() | ir.Product():
+                for block in walk.blocks(statement):
+                    needed |= self.block(block, needed)
             case ir.Labelled():
                 self.after_label[statement.label] = needed
                 return self.block(statement.body, needed)

@@ -46,6 +46,7 @@ class Flow:
         # What has happened to structs and vectors, on any path.
         self.writes: dict[Write, int] = {}  # each with the time of its latest
         self.borrowers: dict[str, None] = {}  # the names that a write may affect
+        self.lazy_names: dict[str, None] = {}  # those that have held an array which is computed where it is used
         self.stored: list[Identity] = []  # the objects that have been stored whole
         self.pending_changes: list[PendingChange] = []
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +19,7 @@ from kernelmacro.compiler.lower.state.shown_names import as_written
 from kernelmacro.compiler.lower.state.unit import Unit
 from kernelmacro.compiler.lower.values import aliases, identity, objects
 from kernelmacro.compiler.lower.values.kinds import Path, Place, Unknown, Value
-from kernelmacro.compiler.lower.values.leaves import map_leaves, origins_of
+from kernelmacro.compiler.lower.values.leaves import lazies_in, map_leaves, origins_of
 from kernelmacro.frontend.items import Broken, FunctionItem, NotUsable, Scope
 from kernelmacro.model.diagnostics import Diagnostic, Span
 
@@ -65,6 +65,16 @@ class CallPath(NamedTuple):
     pinned: Span | None = None  # the span to blame for code that the user did not write
 
 
+@dataclass
+class OpenSweep:
+    """A loop over an array's elements whose body is being written. It joins `outer` only when it is complete."""
+
+    outer: ir.Block
+    body: ir.Block
+    counters: tuple[ir.Var, ...]
+    is_ordered: bool = False
+
+
 class Frame(Builder):
     """A builder for one function, which lowers its syntax. Only its own methods assign its fields."""
 
@@ -77,6 +87,7 @@ class Frame(Builder):
         self.launch_values = LaunchValues()
         self.parameters: set[ir.Var] = set()
         self.generics: Env = {}
+        self.sweeps: list[OpenSweep] = []  # outermost first
         self.loop_heads: dict[Any, Any] = {}  # what `syntax.loops` found when it last lowered each loop
         # The syntax that is being lowered. `evaluate` and `in_generator` change these for a while.
         self.statement: ast.stmt = item.node
@@ -143,6 +154,16 @@ class Frame(Builder):
             self.liveness, self.is_local = outer, is_outer
 
     @contextmanager
+    def as_written_at(self, span: Span, fast_math: tuple[str, ...]) -> Iterator[None]:
+        """For computing an array expression later than where it was written, and where its lints were given."""
+        outer, self.fast_math = self.fast_math, fast_math
+        try:
+            with self.at(span), self.unit.diagnostics.without_lints():
+                yield
+        finally:
+            self.fast_math = outer
+
+    @contextmanager
     def knowing(self, values: dict[ast.expr, Value]) -> Iterator[None]:
         """Inside, these nodes have these values and are not lowered."""
         outer, self._known = self._known, self._known | values
@@ -205,6 +226,9 @@ class Frame(Builder):
 
     def up_to_date(self, value: Value, since: int) -> Value:
         """A value that was computed at that time, with what has since been done to its objects."""
+        for write, time in self.flow.writes.items() if lazies_in(value) else ():
+            if time > since and (problem := aliases.outdated(value, write)):
+                raise NotUsable(problem.message, problem.remedy)
         if not objects.holds_objects(value):
             return value
         return aliases.up_to_date(value, since, self.flow.env, self.flow.writes, partial(self.doubtful, ""))
@@ -244,8 +268,9 @@ class Frame(Builder):
         super().emit(statement)
         self.unit.definitions.add(statement)
 
-    def temporary(self, value: ir.Expr) -> ir.Var:
-        variable = super().temporary(value)
+    def temporary(self, value: ir.Expr, capacity: int | None = None) -> ir.Var:
+        variable = super().temporary(value, capacity)
+        self.unit.lengths.define(variable, value)
         self.launch_values.note_assignment(variable, value)
         return variable
 

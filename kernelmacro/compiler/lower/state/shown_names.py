@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from kernelmacro.compiler.lower.values.kinds import Value, View
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Lazy, Value
 
 _IN_A_GENERATOR = re.compile(r"(?<=\w)''\d+")
 _OF_A_RECIPE = re.compile(r"`(result|item)'\d+`")
@@ -15,7 +15,9 @@ _OF_THE_PRELUDE = re.compile(r"`(total|best|item)`")
 
 def named(value: Value, variable: str, in_prelude: bool) -> Value:
     """The value as the variable holds it. Messages call an array by the latest name that the user gave it."""
-    if not isinstance(value, View) or in_prelude:
+    if isinstance(value, Lazy) and not value.owner:
+        value = replace(value, owner=variable)
+    if not isinstance(value, AnyArray) or in_prelude:
         return value
     written = _IN_A_GENERATOR.sub("", variable)
     return value if "'" in written else replace(value, name=written)

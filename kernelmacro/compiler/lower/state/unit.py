@@ -11,6 +11,7 @@ from typing import Any
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.analysis.definitions import Definitions
 from kernelmacro.compiler.lower.state.diagnostics import Diagnostics, Evidence
+from kernelmacro.compiler.lower.state.lengths import Lengths
 from kernelmacro.compiler.lower.state.liveness import Liveness
 from kernelmacro.compiler.lower.state.specialisations import Specialisation
 from kernelmacro.compiler.lower.values.kinds import Value
@@ -33,6 +34,7 @@ class Unit:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     evidence: Evidence = field(default_factory=Evidence)
     definitions: Definitions = field(default_factory=Definitions)  # of the statements so far
+    lengths: Lengths = field(default_factory=Lengths)
     loop_variables: set[ir.Var] = field(default_factory=set)  # carried by unfinished loops, which may yet assign them
     statement_count: int = 0
     recursive_calls: list[Span] = field(default_factory=list)

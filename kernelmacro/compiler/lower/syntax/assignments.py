@@ -5,17 +5,21 @@ from __future__ import annotations
 import ast
 from functools import partial
 
+from kernelmacro.compiler.lower.arrays import broadcasting, stores
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.functions import call_method
 from kernelmacro.compiler.lower.data import elements, series, structs
 from kernelmacro.compiler.lower.data.coercion import coerce
+from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, lowers
 from kernelmacro.compiler.lower.state.liveness import bound_names
+from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.syntax import targets
-from kernelmacro.compiler.lower.syntax.conditions import as_tuple
+from kernelmacro.compiler.lower.syntax.conditions import as_tuple, with_tuples
 from kernelmacro.compiler.lower.syntax.updates import updated_element
 from kernelmacro.compiler.lower.values import identity, objects
-from kernelmacro.compiler.lower.values.kinds import NONE, Place, Tuple, Unknown, Value, View
+from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Lazy, Place, Tuple, Unknown, Unreadable, Value, View
+from kernelmacro.compiler.lower.values.leaves import lazies_in
 from kernelmacro.compiler.lower.values.numbers import is_scalar
 from kernelmacro.compiler.lower.values.types import describe, named_type
 from kernelmacro.frontend.items import NotUsable
@@ -39,7 +43,7 @@ def assign(frame: Frame, node: ast.expr, value: Value, source: ast.expr | None =
             if found[0].place and source and source.lineno == node.lineno:
                 targets.store(frame, found[0].place, value, source)
             else:
-                found[0].set(value)
+                found[0].set(value if found[0].update else elements.read(frame, value))
 
 
 def _unpack(frame: Frame, nodes: list[ast.expr], value: Value) -> None:
@@ -58,9 +62,9 @@ def _unpack(frame: Frame, nodes: list[ast.expr], value: Value) -> None:
         assign(frame, node.value if isinstance(node, ast.Starred) else node, frame.up_to_date(item, since))
 
 
-def value_or_unknown(frame: Frame, node: ast.expr) -> Value:
+def value_or_unknown(frame: Frame, node: ast.expr, *, is_stored: bool = False) -> Value:
     try:
-        return elements.value_of(frame, node)
+        return (elements.operand_of if is_stored else elements.value_of)(frame, node)
     except Unresolved as stopped:  # the targets may hold mistakes of their own
         frame.flow.forget(bound_names(node), stopped.unknown)
         return stopped.unknown
@@ -71,8 +75,10 @@ def _assign(frame: Frame, node: ast.Assign) -> None:
     is_copied = all(isinstance(target, ast.Subscript | ast.Tuple | ast.List) for target in node.targets)
     element = updated_element(frame, node.targets[0], node.value) if len(node.targets) == 1 else {}
     with frame.knowing(element):
-        value = value_or_unknown(frame, as_tuple(node.value) if is_copied else node.value)
-    if isinstance(place := element.get(node.targets[0]), Place):
+        is_stored = len(node.targets) == 1 and isinstance(node.targets[0], ast.Subscript)
+        written = with_tuples(node.value) if is_stored else as_tuple(node.value) if is_copied else node.value
+        value = value_or_unknown(frame, written, is_stored=is_stored)
+    if isinstance(place := element.get(node.targets[0]), Place | View):
         with frame.at(node.targets[0]):
             targets.store(frame, place, value)
         return
@@ -88,7 +94,7 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> None:
     if node.value is None:
         return
     value = elements.value_of(frame, node.value)
-    if not isinstance(value, View):
+    if not isinstance(value, AnyArray):
         annotation = elements.value_of(frame, node.annotation)
         with frame.at(node.value):
             if (wanted := named_type(annotation)) is not None:
@@ -109,18 +115,42 @@ def _may_move_target(frame: Frame, node: ast.AugAssign) -> bool:
 def _augmented(frame: Frame, node: ast.AugAssign) -> None:
     target = targets.target_of(frame, node.target, used_twice=_may_move_target(frame, node))
     function = operators.SYMBOLS[type(node.op)][0]
+
+    def combine(left: Value, right: Value) -> Value:
+        return operators.apply(frame, function, [left, right], node=node)
+
+    if target.update is not None:
+        target.update(elements.operand_of(frame, with_tuples(node.value)), combine)
+        return
     current = target.get()
     if target.place:
         elements.require_writable(target.place)
     in_place = structs.method_of(frame, current, f"__i{operators.special_name(function)}__")
-    operands = [partial(elements.read, frame, current), partial(elements.value_of, frame, node.value)]
-    left, right = frame.in_order(operands)
+    operand = with_tuples(node.value) if isinstance(current, AnyArray) else node.value
+    left, right = frame.in_order([partial(elements.read, frame, current), partial(elements.operand_of, frame, operand)])
+    if isinstance(left, Lazy) and isinstance(node.target, ast.Name):
+        _update_expression(frame, node.target.id, left, stores.updated(frame, left, right, combine))
+        return
+    if isinstance(left, AnyArray):
+        stores.store(frame, left, stores.updated(frame, left, right, combine))
+        return
     if in_place is not None:
-        result = call_method(frame, in_place, left, [right])
-    elif isinstance(left, View):
-        raise NotUsable("a kernel has no arithmetic on whole arrays", "write a loop over the elements")
+        result = call_method(frame, in_place, left, [elements.read(frame, right)])
     else:
-        result = operators.apply(frame, function, [left, right], node=node)
+        result = elements.read(frame, combine(left, right))
     # `return self` leaves an element or a parameter as it is, and threads may be changing its other fields.
     if in_place is None or not isinstance(current, Place) or not objects.is_at(result, current):
         target.set(result)
+
+
+def _update_expression(frame: Frame, name: str, old: Lazy, new: Value) -> None:
+    """`e /= total`, for an array that is computed where it is used. Its views and its other names cannot follow."""
+    remedy = f"write `{name} = {name} + ...`, which makes a new array"
+    if old.owner != name:
+        raise NotUsable(f"`{name}` belongs to an array that is not held in memory, so it cannot be changed", remedy)
+    assert isinstance(new, Lazy)
+    new, lengths = broadcasting.fitted(frame, new, sweeps.lengths_of(frame, old), f"`{name}`")
+    for other in frame.flow.lazy_names:
+        if other != name and any(each.owner == name for each in lazies_in(frame.flow.env.get(other))):
+            frame.flow.bind(other, Unreadable(f"`{other}` cannot show the change that was made to `{name}`", remedy))
+    changes.bind(frame, name, broadcasting.stretched(frame, new, lengths))

@@ -10,15 +10,30 @@ from dataclasses import replace
 import numpy as np
 
 from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler.lower.arrays.reshaping import flattened
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.functions import call_method
-from kernelmacro.compiler.lower.data import elements, fields, positions, structs
+from kernelmacro.compiler.lower.data import elements, fields, positions, slices, structs
 from kernelmacro.compiler.lower.data.arithmetic import integer, product
 from kernelmacro.compiler.lower.data.constants import lift
+from kernelmacro.compiler.lower.data.rearranging import permuted, transposed
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, decided_by_types, lowers
 from kernelmacro.compiler.lower.state.shown_names import written_names
+from kernelmacro.compiler.lower.storage.sweeps import element_type, shape_of
 from kernelmacro.compiler.lower.values import kinds
-from kernelmacro.compiler.lower.values.kinds import Series, Static, Struct, Tuple, Unreadable, Value, Vector, View
+from kernelmacro.compiler.lower.values.kinds import (
+    AnyArray,
+    Lazy,
+    Series,
+    Slice,
+    Static,
+    Struct,
+    Tuple,
+    Unreadable,
+    Value,
+    Vector,
+    View,
+)
 from kernelmacro.compiler.lower.values.leaves import member_keys
 from kernelmacro.compiler.lower.values.numbers import alternatives, is_number, is_scalar
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_of
@@ -31,7 +46,8 @@ from kernelmacro.model.layout import layout
 from kernelmacro.model.promotion import promote_all
 from kernelmacro.model.types import INT, ScalarType, StructType, TypeVariable
 
-_ARRAY_ATTRIBUTES = ("shape", "size", "ndim", "dtype", "itemsize", "T")
+_ARRAY_ATTRIBUTES = ("shape", "size", "ndim", "dtype", "itemsize", "T", "mT", "flat", "real", "imag")
+_BOUNDS = ("start", "stop", "step")
 
 
 @lowers(ast.Name)
@@ -81,8 +97,12 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Value:
 def attribute(frame: Frame, base: Value, name: str) -> Value:
     if isinstance(base, Static):
         return _of_static(frame, base, name)
-    if isinstance(base, View):
+    if isinstance(base, AnyArray):
         return _of_array(frame, base, name)
+    if isinstance(base, Slice):
+        if name not in _BOUNDS:
+            raise _missing("a `slice`", name, list(_BOUNDS))
+        return slices.bounds(frame, base)[_BOUNDS.index(name)]
     key = structs.member_key(base.type if isinstance(base, Struct | kinds.Place) else type_of(base), name)
     if key is not None and isinstance(base, kinds.Place):
         return elements.member(base, key)
@@ -116,14 +136,14 @@ def _missing(owner: str, name: str, known: list[str]) -> NotUsable:
     return NotUsable(f"{owner} has no attribute `{name}`", did_you_mean(name, known) or otherwise)
 
 
-def _of_array(frame: Frame, array: View, name: str) -> Value:
+def _of_array(frame: Frame, array: AnyArray, name: str) -> Value:
     if name in ("dtype", "itemsize") and isinstance(array.element, TypeVariable):
         raise Unresolved(compile_time=True)
     match name:
         case "shape":
-            return Tuple(array.shape)
+            return Tuple(shape_of(frame, array))
         case "size":
-            return product(frame, array.shape)
+            return product(frame, shape_of(frame, array))
         case "ndim":
             return integer(len(array.shape))
         case "dtype":
@@ -131,23 +151,27 @@ def _of_array(frame: Frame, array: View, name: str) -> Value:
         case "itemsize":
             return integer(layout(array.element).itemsize)
         case "T":
-            return replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
-    if not hasattr(np.ndarray, name) and not isinstance(array.element, ScalarType):
+            return transposed(frame, array)
+        case "mT" if (rank := len(array.shape)) > 1:
+            return permuted(frame, array, [*range(rank - 2), rank - 1, rank - 2])
+        case "flat":
+            return flattened(frame, array)
+        case "real" if element_type(array).kind != "c":
+            return array
+        case "real" | "imag":
+            part = operators.apply(frame, getattr(np, name), [array])
+            # In NumPy this is a view, so it must not become a copy that a kernel could change.
+            return replace(part, owner=f".{name}") if isinstance(part, Lazy) and isinstance(array, View) else part
+    if isinstance(array, View) and not hasattr(np.ndarray, name) and not isinstance(array.element, ScalarType):
         return fields.field_view(array, name)
-    missing = _missing(f"in a kernel, the array `{array.name}`", name, list(_ARRAY_ATTRIBUTES))
+    missing = _missing(
+        f"in a kernel, the array `{array.name}`" if array.name else "an array", name, list(_ARRAY_ATTRIBUTES)
+    )
     if structs.member_key(array.element, name) is not None:
         raise NotUsable(missing.message, f'write `{array.name}["{name}"]` for the field')
-    if name in ("sum", "min", "max", "any", "all") and len(array.shape) == 1:
-        raise NotUsable(missing.message, f"write `{name}({_owner_as_written(frame, name) or array.name})`")
-    if hasattr(np.ndarray, name):
+    if callable(getattr(np.ndarray, name, None)):
         raise NotUsable(missing.message, f"use `.{name}` on the host, or write a loop over the elements")
     raise missing
-
-
-def _owner_as_written(frame: Frame, name: str) -> str:
-    """The `x[i]` of `x[i].name`, unless that takes several lines."""
-    written = frame.span.text[frame.span.column : frame.span.end_column]
-    return written.removesuffix(f".{name}") if written.endswith(f".{name}") else ""
 
 
 def _of_struct_class(frame: Frame, item: StructItem, name: str, also_known: list[str]) -> Value:

@@ -6,6 +6,8 @@ import ast
 import enum
 import math
 import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,7 +16,9 @@ import numpy as np
 from kernelmacro import language
 from kernelmacro.compiler import operations
 from kernelmacro.compiler.ir import number_type
-from kernelmacro.compiler.lower.calling import duplicates, library, operators
+from kernelmacro.compiler.lower.arrays.creation import is_sequence
+from kernelmacro.compiler.lower.arrays.elementwise import converted
+from kernelmacro.compiler.lower.calling import duplicates, library, numpy_calls, operators
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, call_builtin, has_lowering
 from kernelmacro.compiler.lower.calling.functions import call_extern, call_function, call_method
 from kernelmacro.compiler.lower.data import bools, elements, structs
@@ -25,11 +29,22 @@ from kernelmacro.compiler.lower.lints import precision, snapshots
 from kernelmacro.compiler.lower.state import unsupported
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, decided_by_types, lowers
-from kernelmacro.compiler.lower.syntax import attributes, generators, targets, text
-from kernelmacro.compiler.lower.syntax.conditions import as_tuple
+from kernelmacro.compiler.lower.syntax import attributes, generators, text
+from kernelmacro.compiler.lower.syntax.conditions import as_tuple, with_tuples
 from kernelmacro.compiler.lower.syntax.expressions import listed
 from kernelmacro.compiler.lower.values import objects
-from kernelmacro.compiler.lower.values.kinds import NONE, Mixed, Place, Static, Struct, Tuple, Value, Vector, View
+from kernelmacro.compiler.lower.values.kinds import (
+    NONE,
+    AnyArray,
+    Mixed,
+    Place,
+    Static,
+    Struct,
+    Tuple,
+    Value,
+    Vector,
+    is_none,
+)
 from kernelmacro.compiler.lower.values.numbers import as_number, is_number
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_of
 from kernelmacro.frontend.items import ExternItem, FunctionItem, KernelItem, NotUsable
@@ -37,17 +52,24 @@ from kernelmacro.model.types import BOOL, COMPLEX, ScalarType, StructType, Type,
 
 _SEQUENCE_METHODS = {"sum": sum, "min": min, "max": max, "any": any, "all": all}
 _BY_TYPE = (isinstance, np.generic.item, np.generic.astype, int.bit_length, int.bit_count, language.bitcast)
-_ALLOCATORS = ("zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like")
 _PURE_BUILTINS = (str, repr, format, ord, chr, hex, bin, oct, sorted, issubclass, callable, hasattr, getattr)
 
 
-def _arguments(frame: Frame, node: ast.Call, first: Value = NONE) -> tuple[Value, list[Value], Env]:
+def _arguments(frame: Frame, node: ast.Call, first: Value = NONE, callee: Any = None) -> tuple[Value, list[Value], Env]:
     """Evaluates the arguments after `first`, which they may alter."""
     names = [keyword.arg for keyword in node.keywords if keyword.arg is not None]
     if len(names) != len(node.keywords):
         raise NotUsable("a kernel cannot use `**` in a call", "name each argument")
-    steps = [partial(elements.value_of, frame, keyword.value) for keyword in node.keywords]
-    first, positional, *named = frame.in_order([lambda: first, lambda: Tuple(tuple(listed(frame, node.args))), *steps])
+
+    def evaluate(_: Frame, argument: ast.expr) -> Value:
+        if not numpy_calls.takes_arrays(callee):
+            return elements.value_of(frame, argument)
+        return (elements.operand_of if numpy_calls.fuses(callee) else elements.value_of)(frame, with_tuples(argument))
+
+    steps = [partial(evaluate, frame, keyword.value) for keyword in node.keywords]
+    first, positional, *named = frame.in_order(
+        [lambda: first, lambda: Tuple(tuple(listed(frame, node.args, evaluate))), *steps]
+    )
     assert isinstance(positional, Tuple)
     return first, list(positional.items), dict(zip(names, named, strict=True))
 
@@ -70,7 +92,8 @@ def _call(frame: Frame, node: ast.Call) -> Value:
     if isinstance(method, FunctionItem):
         return _call_on(frame, node, receiver, method)
     if method is not None:
-        receiver, arguments, keywords = _arguments(frame, node, elements.read(frame, receiver))
+        receiver = (elements.as_operand if numpy_calls.fuses(method) else elements.read)(frame, receiver)
+        receiver, arguments, keywords = _arguments(frame, node, receiver, method)
         return _dispatch(frame, node, Static(method), [receiver, *arguments], keywords)
     if isinstance(callee, Struct | Place) and (special := structs.method_of(frame, callee, "__call__")) is not None:
         return _call_on(frame, node, callee, special)
@@ -86,7 +109,7 @@ def _call(frame: Frame, node: ast.Call) -> Value:
             return _dispatch(frame, node, callee, *_arguments(frame, node)[1:])
     if isinstance(named_type(callee), ScalarType) and node.args:
         precision.mark_converted(frame, node.args[0])
-    return _dispatch(frame, node, callee, *_arguments(frame, node)[1:])
+    return _dispatch(frame, node, callee, *_arguments(frame, node, callee=getattr(callee, "value", None))[1:])
 
 
 def _with_generator(frame: Frame, node: ast.Call, callee: Static, items: ast.GeneratorExp) -> Value:
@@ -118,7 +141,7 @@ def _method(frame: Frame, receiver: Value, name: str) -> Any:
         return getattr(np.generic, name)
     if isinstance(known, VectorType):
         return _SEQUENCE_METHODS.get(name)
-    return np.ndarray.fill if isinstance(receiver, View) and name == "fill" else None
+    return numpy_calls.method(name) if isinstance(receiver, AnyArray) else None
 
 
 def _call_on(frame: Frame, node: ast.Call, receiver: Value, method: FunctionItem) -> Value:
@@ -129,6 +152,15 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
     function: Any = library.resolved(callee.value) if isinstance(callee, Static) else None
     if isinstance(function, KernelItem):
         raise unsupported.refusal_to_launch(function)
+    written: Any = callee.value if isinstance(callee, Static) else None
+    if numpy_calls.is_numpys(written) and (out := keywords.pop("out", NONE)) is not NONE and not is_none(out):
+        return numpy_calls.stored(frame, out, _dispatch(frame, node, callee, arguments, keywords))
+    if numpy_calls.folds(written, [*arguments, *keywords.values()]):
+        return objects.fresh(fold(frame, written, arguments, keywords))
+    if isinstance(function, numpy_calls.Vectorised):
+        return numpy_calls.on_each(frame, _EachCall(node, function.callee), arguments, keywords, function.result)
+    if library.is_elementwise(function) and any(map(is_sequence, arguments)):
+        return numpy_calls.on_each(frame, _EachCall(node, callee), arguments, keywords)
     if isinstance(function, FunctionItem):
         return call_function(frame, function, arguments, keywords)
     if isinstance(function, ExternItem):
@@ -140,15 +172,14 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
         return structs.make_vector(frame, arguments)
     if (named := named_type(callee)) is not None:
         return _make(frame, named, arguments, keywords)
-    if not callable(function) or function.__hash__ is None:
+    if not callable(function) or type(function).__hash__ is None:
         raise NotUsable(f"{describe(callee)} cannot be called", "index an array with square brackets")
     if has_lowering(function):
         return _builtin(CallSite(frame, node, function), arguments, keywords)
     if function in duplicates.FUNCTIONS:
         return duplicates.call(frame, function, arguments, keywords)
-    if function is np.ndarray.fill and len(arguments) == 2 and isinstance(arguments[0], View):
-        targets.store(frame, arguments[0], arguments[1])
-        return NONE
+    if isinstance(function, np.ufunc) and "dtype" in keywords:
+        arguments = numpy_calls.in_type(frame, arguments, keywords.pop("dtype"))
     if operations.supports(function):
         return operators.apply(frame, function, arguments, keywords, node)
     if isinstance(function, enum.EnumMeta) and len(arguments) == 1 and not is_compile_time(arguments[0]):
@@ -157,12 +188,23 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
     return objects.fresh(fold(frame, function, arguments, keywords))
 
 
+@dataclass(frozen=True)
+class _EachCall:
+    node: ast.Call
+    callee: Value
+
+    def __call__(self, frame: Frame, numbers: Sequence[Value]) -> Value:
+        return _dispatch(frame, self.node, self.callee, list(numbers), {})
+
+
 def _builtin(site: CallSite, arguments: list[Value], keywords: Env) -> Value:
     result = call_builtin(site, arguments, keywords)
     if site.function is language.store_vector:
         snapshots.note_store(site.frame, snapshots.identities_in(Tuple((*arguments, *keywords.values()))))
     # Python's built-ins return the objects that they are given. Those of `km`, such as a shuffle, make new ones.
-    return objects.fresh(result) if getattr(site.function, "__module__", "").startswith(language.__name__) else result
+    return (
+        objects.fresh(result) if str(getattr(site.function, "__module__", "")).startswith(language.__name__) else result
+    )
 
 
 def _make(frame: Frame, wanted: Type, arguments: list[Value], keywords: Env) -> Value:
@@ -185,6 +227,8 @@ def _make(frame: Frame, wanted: Type, arguments: list[Value], keywords: Env) -> 
         value = call_method(frame, method, value)
     if isinstance(value, Static) and isinstance(value.value, str):
         return fold(frame, wanted.python_type, [value])
+    if isinstance(value, AnyArray) and not wanted.weak:
+        return converted(frame, value, wanted)
     if isinstance(value, Vector):
         return Vector(tuple(operations.convert(frame, as_number(lane), wanted, explicit=True) for lane in value.items))
     if wanted is BOOL:
@@ -208,8 +252,6 @@ def _require_foldable(node: ast.Call, function: Any, arguments: list[Value]) -> 
     module = getattr(function, "__module__", None) or type(getattr(function, "__self__", function)).__module__
     if getattr(function, "is_comptime", False):
         remedy = "pass constants, or make it a `#[device]` function"
-    elif module.startswith("numpy") and getattr(function, "__name__", "") in _ALLOCATORS:
-        raise NotUsable(f"a kernel cannot allocate with `{name}`", "use `km.local(T, shape)` or `km.shared(T, shape)`")
     elif module.startswith("kernelmacro") and not isinstance(function, enum.EnumMeta):
         remedy = "call it before the launch, and pass the result in"
         raise NotUsable(f"`{name}` runs on the host, not in a kernel", remedy)
@@ -221,7 +263,7 @@ def _require_foldable(node: ast.Call, function: Any, arguments: list[Value]) -> 
         raise NotUsable(f"a kernel cannot call `{name}`", remedy)
     elif name.rpartition(".")[2] in _SEQUENCE_METHODS:
         remedy = f"use the built-in `{name.rpartition('.')[2]}`"
-    elif any(isinstance(argument, View) for argument in arguments):
+    elif any(isinstance(argument, AnyArray) for argument in arguments):
         remedy = "write it as a loop over the elements"
     else:
         remedy = "write it with `math` and NumPy's ufuncs"

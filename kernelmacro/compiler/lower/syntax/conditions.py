@@ -10,7 +10,7 @@ from functools import partial
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.lower.calling import operators
-from kernelmacro.compiler.lower.data.elements import value_of
+from kernelmacro.compiler.lower.data.elements import operands_of, value_of
 from kernelmacro.compiler.lower.flow import alias_joins, joins
 from kernelmacro.compiler.lower.flow.forms import filled, is_fixed, is_hole
 from kernelmacro.compiler.lower.state.flow import Edge, Env
@@ -51,6 +51,22 @@ def settled(frame: Frame, value: Value) -> Value:
 def as_tuple(node: ast.expr) -> ast.expr:
     """A list that is consumed where it is written can be treated as a tuple."""
     return ast.copy_location(ast.Tuple(node.elts, ast.Load()), node) if isinstance(node, ast.List) else node
+
+
+def with_tuples(node: ast.expr) -> ast.expr:
+    """What NumPy would make an array of, with a tuple for each list in it."""
+    made: ast.expr
+    match node:
+        case ast.List(items) | ast.Tuple(items):
+            made = ast.Tuple(list(map(with_tuples, items)), ast.Load())
+        case ast.ListComp(item, clauses):
+            generator = ast.copy_location(ast.GeneratorExp(with_tuples(item), clauses), node)
+            made = ast.Tuple([ast.copy_location(ast.Starred(generator, ast.Load()), node)], ast.Load())
+        case ast.BinOp(ast.List() as items_node, ast.Mult() as how, count):
+            made = ast.BinOp(with_tuples(items_node), how, count)
+        case _:
+            return node
+    return ast.copy_location(made, node)
 
 
 def after(statements: ir.Block, value: ir.Expr) -> ir.Expr:
@@ -159,7 +175,7 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
     if len(node.ops) > 1:
         return settled(frame, _chain(frame, node).test)
     other = as_tuple(node.comparators[0]) if isinstance(node.ops[0], ast.In | ast.NotIn) else node.comparators[0]
-    left, right = frame.in_order([partial(value_of, frame, side) for side in (node.left, other)])
+    left, right = operands_of(frame, [node.left, other])
     return operators.compare(frame, node.ops[0], left, right)
 
 

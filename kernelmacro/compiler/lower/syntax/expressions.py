@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.data import series
 from kernelmacro.compiler.lower.data.constants import lift
-from kernelmacro.compiler.lower.data.elements import value_of, values_of
+from kernelmacro.compiler.lower.data.elements import operand_of, operands_of, value_of
 from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.state.frame import Frame, lowers
 from kernelmacro.compiler.lower.syntax import conditions, generators
-from kernelmacro.compiler.lower.values.kinds import Tuple, Value
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Tuple, Value
 
 _LONGEST_RECURSION = 32
 
@@ -23,7 +23,7 @@ def _literal(frame: Frame, node: ast.Constant) -> Value:
     return lift(frame, node.value)
 
 
-def listed(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
+def listed(frame: Frame, nodes: Sequence[ast.expr], evaluate: Callable[..., Value] = value_of) -> list[Value]:
     """The values of a tuple's items or a call's arguments, with `*items` spread out."""
 
     def spread(node: ast.expr) -> Value:
@@ -32,7 +32,7 @@ def listed(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
                 if isinstance(node.value, ast.GeneratorExp):
                     return generators.consume(frame, tuple, node.value)
                 return Tuple(tuple(series.unpacked(frame, value_of(frame, node.value))))
-        return Tuple((value_of(frame, node),))
+        return Tuple((evaluate(frame, node),))
 
     groups = frame.in_order([partial(spread, node) for node in nodes])
     return [value for group in groups if isinstance(group, Tuple) for value in group.items]
@@ -47,7 +47,7 @@ def _tuple(frame: Frame, node: ast.Tuple) -> Value:
 def _unary(frame: Frame, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return conditions.settled(frame, conditions.condition_of(frame, node).test)
-    return operators.apply(frame, operators.SYMBOLS[type(node.op)][0], [value_of(frame, node.operand)], node=node)
+    return operators.apply(frame, operators.SYMBOLS[type(node.op)][0], [operand_of(frame, node.operand)], node=node)
 
 
 @lowers(ast.BinOp)
@@ -56,7 +56,7 @@ def _binary(frame: Frame, node: ast.BinOp) -> Value:
     while isinstance(spine[-1].left, ast.BinOp):
         spine.append(spine[-1].left)
     if len(spine) <= _LONGEST_RECURSION:
-        return _combine(frame, node, values_of(frame, [node.left, node.right]))
+        return _combine(frame, node, _operands(frame, [node.left, node.right]))
     # A long generated formula leans left, and is walked without recursion.
     result = value_of(frame, spine[-1].left)
     for term in reversed(spine):
@@ -64,6 +64,15 @@ def _binary(frame: Frame, node: ast.BinOp) -> Value:
             operands = frame.in_order([lambda: result, partial(value_of, frame, term.right)])  # noqa: B023
             result = _combine(frame, term, operands)
     return result
+
+
+def _operands(frame: Frame, nodes: list[ast.expr]) -> list[Value]:
+    """A list may stand beside an array."""
+    lists = [node for node in nodes if isinstance(node, ast.List | ast.ListComp)]
+    values = operands_of(frame, [conditions.with_tuples(node) if node in lists else node for node in nodes])
+    if lists and not any(isinstance(value, AnyArray) for value in values):
+        value_of(frame, lists[0])  # which refuses it
+    return values
 
 
 def _combine(frame: Frame, node: ast.BinOp, operands: list[Value]) -> Value:

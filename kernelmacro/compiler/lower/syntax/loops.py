@@ -13,7 +13,7 @@ from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.data import series
 from kernelmacro.compiler.lower.data.arithmetic import compile_time_int, compute, integer
 from kernelmacro.compiler.lower.flow import alias_joins, joins
-from kernelmacro.compiler.lower.flow.forms import hole
+from kernelmacro.compiler.lower.flow.forms import hole, is_hole
 from kernelmacro.compiler.lower.lints import precision
 from kernelmacro.compiler.lower.state.flow import Edge, Env, Loop
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, lowers
@@ -22,7 +22,16 @@ from kernelmacro.compiler.lower.syntax.assignments import assign, value_or_unkno
 from kernelmacro.compiler.lower.syntax.branches import branch, condition_or_stand_in
 from kernelmacro.compiler.lower.syntax.conditions import Condition, after, as_tuple
 from kernelmacro.compiler.lower.values import identity, objects
-from kernelmacro.compiler.lower.values.kinds import Aggregate, Series, Static, Tuple, Unknown, Unreadable, Value
+from kernelmacro.compiler.lower.values.kinds import (
+    Aggregate,
+    Elements,
+    Series,
+    Static,
+    Tuple,
+    Unknown,
+    Unreadable,
+    Value,
+)
 from kernelmacro.compiler.lower.values.leaves import fingerprint, leaves, origins_of
 from kernelmacro.compiler.lower.values.numbers import as_number, is_number
 from kernelmacro.compiler.lower.values.types import type_of
@@ -33,6 +42,7 @@ from kernelmacro.model.types import INT
 AnyLoop = ast.For | ast.While
 # After this many statements, an unrolled loop's size is predicted, so that one which is too large is refused soon.
 _SAMPLE = 3_000
+_MOST_ATTEMPTS = 16  # at lowering a loop, besides a few for each of its names
 
 
 @lowers(ast.Break)
@@ -100,7 +110,15 @@ def _for(frame: Frame, node: ast.For) -> None:
     elif backwards is not None:
         _counted(frame, node, backwards, lambda above: compute(frame, operator.sub, above, 1), unroll)
     else:
-        _counted(frame, node, (integer(0), count, integer(1)), partial(series.item, frame, items), unroll)
+        since = identity.now()
+        _counted(
+            frame,
+            node,
+            (integer(0), count, integer(1)),
+            lambda k: series.item(frame, frame.up_to_date(items, since), k),
+            unroll,
+        )
+        frame.up_to_date(items, since)  # refuses an array expression whose operands the loop changes
 
 
 def _is_range_call(node: ast.expr) -> bool:
@@ -171,7 +189,9 @@ def _run_body(frame: Frame, node: AnyLoop, loop: Loop) -> None:
 def _with_holes(value: Value) -> Value:
     """The first guess at what a loop carries between iterations: every number may change."""
     if is_number(value):
-        return hole(ir.number_type(value))
+        return value if is_hole(value) else hole(ir.number_type(value))
+    if isinstance(value, Elements):
+        return Elements(hole(value.type), value.type)
     if isinstance(value, Static) and type_of(value) is INT:
         return hole(INT)
     return replace(value, items=tuple(map(_with_holes, value.items))) if isinstance(value, Aggregate) else value
@@ -210,7 +230,11 @@ def _run_time_loop(
         for name, values in arriving.items():
             joins.note_arrivals(frame, at_head[name], values)
         # The head's variables show which constants may change type. Later attempts only widen, so the search ends.
-        so_far = at_head if next(attempts) < len(forms) + 2 else forms
+        so_far = at_head if (number := next(attempts)) < len(forms) + 2 else forms
+        if number > 4 * len(changed) + _MOST_ATTEMPTS:
+            raise NotUsable(
+                "an array grows with each iteration of this loop", "make it at its full size before the loop"
+            )
         widened = {
             name: joins.joined_form(frame, name, [so_far[name], *(v for v in values if not isinstance(v, Unknown))])
             for name, values in arriving.items()
@@ -251,11 +275,16 @@ def _key(node: AnyLoop, forms: Env) -> Hashable:
 
 def _left_by_last_iteration(frame: Frame, names: list[str], entry: Edge, ends: list[Edge]) -> Env:
     """For a loop that runs at least once: those of the names that every iteration assigns, which stay assigned."""
-    forms = {name: joins.joined_form(frame, name, [edge.env.get(name) for edge in ends]) for name in names}
+    forms = {
+        name: joins.joined_form(frame, name, [edge.env.get(name) for edge in ends], keeps_lengths=False)
+        for name in names
+    }
     settled = joins.settle(frame, {name: form for name, form in forms.items() if not origins_of(form)}, ends)
     for leaf in leaves(Tuple(tuple(settled.values()))):
         if isinstance(leaf, ir.Var) and leaf in frame.mutable:  # later stages cannot see that the loop runs
-            entry.block.append(ir.Assign(entry.span, leaf, integer(0, ir.number_type(leaf))))
+            is_array = isinstance(leaf.type, ir.ArrayValue)
+            first = ir.Op("undefined", (), leaf.type) if is_array else integer(0, ir.number_type(leaf))
+            entry.block.append(ir.Assign(entry.span, leaf, first))
     return settled
 
 
@@ -279,7 +308,7 @@ def _unrolled(frame: Frame, node: ast.For, items: Value, count: ir.Expr, most: i
     changed, loop, since = bound_names(node), Loop(ir.Label("done")), identity.now()
 
     def item_at(position: int) -> Value:
-        return frame.up_to_date(series.item(frame, items, integer(position)), since)
+        return series.item(frame, frame.up_to_date(items, since), integer(position))
 
     whole = ir.Labelled(frame.span, loop.break_label, [])
     ended = ir.Labelled(frame.span, ir.Label("ended"), [])  # `zip` may stop before a tuple does

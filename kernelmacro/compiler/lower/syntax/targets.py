@@ -5,25 +5,29 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kernelmacro.compiler import ir
+from kernelmacro.compiler.lower.arrays import stores
 from kernelmacro.compiler.lower.calling.functions import call_method
-from kernelmacro.compiler.lower.data import copying, elements, structs
+from kernelmacro.compiler.lower.data import elements, structs
 from kernelmacro.compiler.lower.data.arithmetic import compute
+from kernelmacro.compiler.lower.data.rearranging import number_if_single
 from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.flow.changes import Change
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
-from kernelmacro.compiler.lower.syntax import attributes, subscripts
+from kernelmacro.compiler.lower.syntax import array_indexing, attributes, keys, subscripts
 from kernelmacro.compiler.lower.values import identity, objects
-from kernelmacro.compiler.lower.values.kinds import Place, Struct, Unknown, Value, Vector, View
+from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Place, Struct, Unknown, Value, Vector
 from kernelmacro.compiler.lower.values.leaves import member_keys
-from kernelmacro.compiler.lower.values.numbers import as_number
+from kernelmacro.compiler.lower.values.numbers import as_number, counts_as_number
 from kernelmacro.compiler.lower.values.types import describe, type_of
 from kernelmacro.compiler.operations import select
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.model.types import VectorType
+
+Combine = Callable[[Value, Value], Value]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Assignable:
     get: Callable[[], Value]  # may give a Place
     set: Callable[[Value], None]
     place: Place | None = None  # if it is an array's element, or a member of one
+    update: Callable[[Value, Combine], None] | None = None  # for several elements of an array, what `+=` does
 
 
 def target_of(frame: Frame, node: ast.expr, *, used_twice: bool = False) -> Assignable:
@@ -38,7 +43,7 @@ def target_of(frame: Frame, node: ast.expr, *, used_twice: bool = False) -> Assi
 
     def lasting(part: Value) -> Value:
         part = objects.as_place(part)
-        return frame.saved(part) if used_twice and isinstance(part, View | Place) else part
+        return frame.saved(part) if used_twice and isinstance(part, AnyArray | Place) else part
 
     with frame.at(node):
         if isinstance(node, ast.Name):
@@ -46,12 +51,14 @@ def target_of(frame: Frame, node: ast.expr, *, used_twice: bool = False) -> Assi
         if isinstance(node, ast.Attribute):
             return _member(frame, lasting(frame.reference(node.value)), node.attr)
         if isinstance(node, ast.Subscript):
-            whole, key = subscripts.evaluate_key(frame, partial(frame.reference, node.value), node.slice)
-            if not isinstance(whole, View):
+            whole, key = keys.evaluate_key(frame, partial(frame.reference, node.value), node.slice)
+            if not isinstance(whole, AnyArray):
                 return _item(frame, lasting(whole), key)
-            part = lasting(subscripts.index_array(frame, whole, key))
-            assert isinstance(part, View | Place)
-            return _in_memory(frame, part)
+            if array_indexing.has_arrays(key):
+                return _scattered(frame, whole, key)
+            part = lasting(array_indexing.sliced(frame, whole, key))
+            assert isinstance(part, AnyArray | Place)
+            return _in_memory(frame, part) if isinstance(part, Place) else _in_array(frame, part)
         return _fixed(frame.reference(node), NotUsable("this cannot be assigned to", "copy it to a name first"))
 
 
@@ -62,19 +69,64 @@ def _fixed(value: Value, refusal: NotUsable) -> Assignable:
     return Assignable(lambda: value, refuse)
 
 
-def store(frame: Frame, target: View | Place, value: Value, source: ast.expr | None = None) -> None:
-    if isinstance(target, View):
-        copying.assign_view(frame, target, value)
+def store(frame: Frame, target: AnyArray | Place, value: Value, source: ast.expr | None = None) -> None:
+    if isinstance(target, AnyArray):
+        stores.store(frame, target, value)
     else:
         elements.write(frame, target, value, source)
-    changes.note_store(frame, target, value)
+        changes.note_store(frame, target, value)
 
 
-def _in_memory(frame: Frame, place: View | Place) -> Assignable:
-    return Assignable(lambda: place, partial(store, frame, place), place if isinstance(place, Place) else None)
+def _in_memory(frame: Frame, place: Place) -> Assignable:
+    return Assignable(lambda: place, partial(store, frame, place), place)
 
 
-def _in_object(frame: Frame, whole: objects.Object, position: int) -> Assignable:
+def _in_array(frame: Frame, array: AnyArray, where: AnyArray | None = None) -> Assignable:
+    found_at = identity.now()
+
+    def current() -> AnyArray:
+        value = frame.up_to_date(array, found_at)
+        assert isinstance(value, AnyArray)
+        return value
+
+    def set_all(value: Value) -> None:
+        stores.store(frame, current(), value, where)
+
+    if not array.shape:
+        return Assignable(lambda: number_if_single(frame, current()), set_all)
+    return Assignable(current, set_all, update=lambda v, combine: set_all(stores.updated(frame, current(), v, combine)))
+
+
+def _scattered(frame: Frame, array: AnyArray, key: keys.Key) -> Assignable:
+    """`a[indices]` or `a[mask]`. A mask takes no memory, and no count of its true elements, to store one number."""
+    found_at, is_masked = identity.now(), array_indexing.has_only_masks(key)
+    held = frame.saved(array)
+    key = [replace(part, value=frame.saved(part.value)) if isinstance(part, keys.Index) else part for part in key]
+
+    def target(value: Value) -> Assignable:
+        whole = frame.up_to_date(held, found_at)
+        assert isinstance(whole, AnyArray)
+        if is_masked and len(key) == 1 and counts_as_number(value):
+            return _in_array(frame, whole, array_indexing.whole_mask(frame, whole, key))
+        places = array_indexing.gathered(frame, whole, key)
+
+        def set_all(new: Value) -> None:
+            stores.scatter(frame, places, new)
+
+        return Assignable(lambda: places, set_all, update=lambda v, how: set_all(stores.updated(frame, places, v, how)))
+
+    def update(value: Value, combine: Combine) -> None:
+        if not is_masked:
+            message = "NumPy updates an element only once here, even if its index is repeated"
+            raise NotUsable(message, "write `np.add.at(a, indices, v)`, which counts every repeat")
+        apply = target(value).update
+        assert apply is not None
+        apply(value, combine)
+
+    return Assignable(lambda: target(NONE).get(), lambda value: target(value).set(value), update=update)
+
+
+def _in_object(frame: Frame, whole: Struct | Vector, position: int) -> Assignable:
     def set_member(value: Value) -> None:
         if isinstance(value, Unknown):
             raise Unresolved
@@ -93,7 +145,7 @@ def _member(frame: Frame, whole: Value, name: str) -> Assignable:
     return _fixed(attributes.attribute(frame, whole, name), refusal)
 
 
-def _item(frame: Frame, whole: Value, key: subscripts.Key) -> Assignable:
+def _item(frame: Frame, whole: Value, key: keys.Key) -> Assignable:
     if structs.item_of(frame, whole) is not None:
         return _overloaded_item(frame, frame.saved(whole), frame.saved(subscripts.key_value(key)))
     if isinstance(known := type_of(whole), VectorType):
@@ -148,4 +200,4 @@ def _any_lane(frame: Frame, whole: Place | Vector, vector: VectorType, position:
         for lane in range(len(chosen)):
             changes.note_store(frame, elements.member(old, lane), value)
 
-    return Assignable(lambda: subscripts.subscript(frame, whole, [subscripts.Index(position)]), set_lane)
+    return Assignable(lambda: subscripts.subscript(frame, whole, [keys.Index(position)]), set_lane)

@@ -8,22 +8,21 @@ from collections.abc import Callable, Iterator
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.analysis import effects
 from kernelmacro.compiler.ir import walk
-from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.lower.data.elements import value_of
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
 from kernelmacro.compiler.lower.values import objects
-from kernelmacro.compiler.lower.values.kinds import NONE, Place, Value
+from kernelmacro.compiler.lower.values.kinds import NONE, Place, Value, View
 from kernelmacro.compiler.lower.values.leaves import leaves
 from kernelmacro.model.types import ScalarType
 
-_HARMLESS = Effect.READS | Effect.FAULTS | Effect.VOLATILE
+_NOT_PLAIN = ast.Call | ast.Subscript | ast.IfExp | ast.BoolOp | ast.Attribute | ast.Slice
 
 
 def updated_element(frame: Frame, target: ast.expr, value: ast.expr) -> dict[ast.expr, Value]:
-    """The element, for the target and for each repeat of it in the value. Empty unless they are sure to be one."""
+    """The element or view, for the target and each repeat of it in the value. Empty unless they are sure to be one."""
     indices = [part.slice for part in ast.walk(target) if isinstance(part, ast.Subscript)]
     within = [part for index in indices for part in ast.walk(index)]
-    if not any(isinstance(part, ast.Call | ast.Subscript | ast.IfExp | ast.BoolOp | ast.Attribute) for part in within):
+    if not any(isinstance(part, _NOT_PLAIN) for part in within):
         return {}
     repeats = list(_repeats(value, type(target), ast.unparse(target)))
     names = {part.id for part in ast.walk(target) if isinstance(part, ast.Name)}
@@ -37,7 +36,7 @@ def updated_element(frame: Frame, target: ast.expr, value: ast.expr) -> dict[ast
     if can_move and _trial(frame, names, lambda: value_of(frame, value)) is None:
         return {}
     place = _trial(frame, names, lambda: frame.reference(repeats[0]))
-    if not (isinstance(place, Place) and isinstance(place.type, ScalarType)):
+    if not (isinstance(place, View) or (isinstance(place, Place) and isinstance(place.type, ScalarType))):
         return {}
     return dict.fromkeys([target, *repeats], frame.saved(frame.reference(repeats[0])))
 
@@ -64,12 +63,4 @@ def _trial(frame: Frame, names: set[str], lower: Callable[[], Value]) -> Value |
         keeps_names = all(frame.flow.env.get(name) is before.get(name) for name in names)
     for rewind in rewinds:
         rewind()
-    return value if keeps_names and all(map(_is_harmless, walk.statements(block))) else None
-
-
-def _is_harmless(statement: ir.Statement) -> bool:
-    if isinstance(statement, ir.Call) and isinstance(statement.function, ir.Function):
-        # With no writable array among its arguments, a function can write only to the arrays that it makes.
-        own_writes = Effect.NONE if any(map(ir.is_writable, statement.arguments)) else Effect.WRITES
-        return effects.of_function(statement.function) in _HARMLESS | own_writes
-    return not effects.may_change_memory(statement) and not isinstance(statement, ir.Print)
+    return value if keeps_names and all(map(effects.is_harmless, walk.statements(block))) else None

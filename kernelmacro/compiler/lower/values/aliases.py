@@ -13,8 +13,18 @@ from typing import NamedTuple, TypeAlias
 
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.identity import Home, Identity, may_alias
-from kernelmacro.compiler.lower.values.kinds import Aggregate, Origin, Path, Place, Static, Value
-from kernelmacro.compiler.lower.values.leaves import member_keys
+from kernelmacro.compiler.lower.values.kinds import (
+    Aggregate,
+    Origin,
+    Path,
+    Place,
+    Static,
+    Tensor,
+    Unreadable,
+    Value,
+    View,
+)
+from kernelmacro.compiler.lower.values.leaves import lazies_in, member_keys, views_in
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.objects import Object
 
@@ -22,17 +32,30 @@ Doubt: TypeAlias = Callable[[Value, Path], Value]  # makes the member at a path 
 
 
 class Write(NamedTuple):
-    """A store to a member of some element, or with an empty path to all of it, in an array of structs or vectors."""
+    """A store to a member of some element of an array, or with an empty path to all of it."""
 
     origins: frozenset[Origin]
     path: Path
     reaches_arguments: bool  # under `may_alias`
+    is_barrier: bool = False  # other threads' stores may show from here on
 
-    def overlaps(self, target: Place | Home) -> bool:
+    def overlaps(self, target: Place | Home | View) -> bool:
         if any(one != other for one, other in zip(self.path, target.path, strict=False)):
             return False
         is_argument = (isinstance(origin, Origin) and origin.space == "argument" for origin in target.origins)
         return bool(self.origins & target.origins) or (self.reaches_arguments and any(is_argument))
+
+
+def outdated(value: Value | None, write: Write) -> Unreadable | None:
+    """What to say if the value is used after the write, since it would then compute from other elements."""
+    for lazy in lazies_in(value):
+        for view in views_in(lazy):
+            if write.overlaps(view) or (write.is_barrier and view.writable):
+                what = f"`{lazy.name}`" if lazy.name else "an operand"
+                message = f"{what} is computed from `{view.name}` where it is used, and `{view.name}` may have changed"
+                remedy = f"use it before `{view.name}` changes, or store it in a `MutArray`"
+                return Unreadable(message, f"{remedy}; only an array whose shape is known at compile time is kept")
+    return None
 
 
 def holders(env: Mapping[str, Value], identity: Identity) -> Iterator[tuple[str, Path, Object]]:
@@ -44,7 +67,7 @@ def holders(env: Mapping[str, Value], identity: Identity) -> Iterator[tuple[str,
 def describe_doubt(name: str, path: Path) -> tuple[str, str]:
     """The message and the remedy, should the member at that path be used."""
     shown = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
-    what = f"`{name}{shown}`" if name.isidentifier() else f"`{shown}` of an argument or an operand"
+    what = f"`{name}{shown}`" if name.isidentifier() else f"`{shown}` of " * bool(path) + "an argument or an operand"
     remedy = "the compiler cannot tell whether two names are one object: give one its own, with `copy.copy(...)`"
     return f"an alias may have changed {what} here, and its value is used afterwards", remedy
 
@@ -66,7 +89,7 @@ def with_doubts(each: Object, path: Path, positions: Mapping[int, Value | None],
     items, keys = list(each.items), member_keys(each)
     for position, new in positions.items():
         old = objects.map_objects(items[position], partial(either, new))
-        items[position] = doubt(old, (*path, keys[position]))
+        items[position] = doubt(old, path if isinstance(each, Tensor) else (*path, keys[position]))
     return replace(each, items=tuple(items))
 
 
@@ -101,10 +124,17 @@ def after_write(value: Value, write: Write, doubt: Doubt, target: Place | None =
 
 def _written_members(each: Object, write: Write) -> list[int]:
     """The members that the write would assign, if the object were the element that is written."""
+    if isinstance(each, Tensor):
+        return [0] if any(map(write.overlaps, each.identity.homes_of("borrowed"))) else []
     rests = (write.path[len(home.path) :] for home in each.identity.homes_of("borrowed") if write.overlaps(home))
     own = (rest for rest in rests if not any(objects.object_at(each, rest[:length]) for length in range(1, len(rest))))
     keys = {rest[0] for rest in own if rest}
     return [position for position, key in enumerate(member_keys(each)) if key in keys]
+
+
+def _like(each: Object, held: Object) -> Object:
+    """The object with the members that a name holds. Each view of an array keeps its own axes."""
+    return replace(each, items=held.items) if isinstance(each, Tensor) else held
 
 
 def as_held(value: Value, env: Mapping[str, Value]) -> Value:
@@ -112,7 +142,7 @@ def as_held(value: Value, env: Mapping[str, Value]) -> Value:
 
     def follow(each: Object, _: Path) -> Value:
         has_changed = bool(each.identity.group.changes)
-        return next((held for *_, held in holders(env, each.identity)), each) if has_changed else each
+        return next((_like(each, held) for *_, held in holders(env, each.identity)), each) if has_changed else each
 
     return objects.map_objects(value, follow)
 
@@ -125,7 +155,7 @@ def up_to_date(value: Value, since: int, env: Mapping[str, Value], writes: Mappi
         if group.last_change < since:
             return each
         for _, _, held in holders(env, each.identity):
-            return held
+            return _like(each, held)
         changes = (change for change, time in group.changes.items() if time > since)
         positions = dict.fromkeys(position for changed, position in changes if may_alias(changed, each.identity))
         return with_doubts(each, path, positions, doubt) if positions else each

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.values.identity import Identity
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.frontend.limits import MAX_STATEMENTS
+from kernelmacro.frontend.limits import MAX_STATEMENTS, MAX_TERMS
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.types import ScalarType, StructType, Type
 
@@ -30,14 +31,14 @@ NOTHING_YET = Static(object())  # joins with any value; a loop may start with it
 class Tuple:
     items: tuple[Value, ...]
     size: int = field(init=False, compare=False, repr=False)  # with the items of the tuples in it
-    holds_objects: bool = field(init=False, compare=False, repr=False)  # whether a struct or a vector may be in it
+    holds_objects: bool = field(init=False, compare=False, repr=False)  # whether an object may be in it
 
     def __post_init__(self) -> None:
         size = len(self.items) + sum(item.size for item in self.items if isinstance(item, Tuple))
         if size > MAX_STATEMENTS:
             raise NotUsable(f"this tuple is past the limit of {MAX_STATEMENTS:,} items", "use an array")
         object.__setattr__(self, "size", size)
-        holders = Vector | Struct | Series
+        holders = Vector | Struct | Series | Tensor
         within = (item.holds_objects if isinstance(item, Tuple) else isinstance(item, holders) for item in self.items)
         object.__setattr__(self, "holds_objects", any(within))
 
@@ -63,7 +64,14 @@ class Struct:
 class Series:
     """A lazy sequence. Its items are the arguments of the built-in that made it."""
 
-    kind: Literal["range", "enumerate", "zip", "reversed"]
+    kind: Literal["range", "enumerate", "zip", "reversed", "tiles"]
+    items: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Its items are the start, the stop and the step. A tile's are only its start and its length."""
+
     items: tuple[Value, ...]
 
 
@@ -105,6 +113,67 @@ class View:
 
 
 @dataclass(frozen=True)
+class Elements:
+    """All the elements of a computed array. The leaf is a variable of that type, or else a constant table."""
+
+    leaf: ir.Expr
+    type: ir.ArrayValue
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A computed array, or a view of one. All views of an array share its identity, and its one item, the Elements.
+
+    No length is above its capacity. The offset and the strides count elements, as a View's do.
+    """
+
+    items: tuple[Value, ...]
+    offset: ir.Expr
+    shape: tuple[ir.Expr, ...]
+    strides: tuple[ir.Expr, ...]
+    capacities: tuple[int, ...]
+    name: str = field(default="", compare=False)
+    identity: Identity = field(default_factory=Identity, compare=False, repr=False)
+    place: Place | None = field(default=None, compare=False, repr=False)  # always None
+
+    @property
+    def elements(self) -> Elements:
+        assert isinstance(self.items[0], Elements)
+        return self.items[0]
+
+    @property
+    def element(self) -> ScalarType:
+        return self.elements.type.element
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """An array expression that takes no memory. `rule(frame, self, indices)` computes an element from the operands.
+
+    Only one that has no capacity, or is too large to hold, is kept in a name. The first such name is its `owner`.
+    """
+
+    rule: Callable[..., ir.Expr]
+    settings: Hashable
+    operands: tuple[Value, ...]
+    shape: tuple[ir.Expr, ...]
+    capacities: tuple[int | None, ...]
+    element: ScalarType
+    span: Span
+    fast_math: tuple[str, ...]
+    owner: str = ""
+    name: str = field(default="", compare=False)
+    size: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        size = 1 + sum(operand.size for operand in self.operands if isinstance(operand, Lazy))
+        if size > MAX_TERMS:
+            message = f"each element of this array takes more than the limit of {MAX_TERMS:,} operations to compute"
+            raise NotUsable(message, "store a part of the expression in a `MutArray`")
+        object.__setattr__(self, "size", size)
+
+
+@dataclass(frozen=True)
 class Place:
     """An element of an array, or a member of one, before it is read or written."""
 
@@ -133,8 +202,9 @@ class Unreadable:
     remedy: str
 
 
-Aggregate: TypeAlias = Tuple | Vector | Struct | Series | Mixed
-Value: TypeAlias = ir.Expr | Static | Aggregate | View | Place | Unknown | Unreadable
+Aggregate: TypeAlias = Tuple | Vector | Struct | Series | Mixed | Slice | Tensor
+AnyArray: TypeAlias = View | Tensor | Lazy
+Value: TypeAlias = ir.Expr | Static | Aggregate | View | Lazy | Elements | Place | Unknown | Unreadable
 
 
 def is_none(value: Value) -> bool:

@@ -10,7 +10,7 @@ from typing import TypeGuard
 import numpy as np
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.values.kinds import Mixed, Static, Value, View
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Mixed, Static, Value, View
 from kernelmacro.compiler.lower.values.types import describe, holding_type, type_of
 from kernelmacro.frontend.items import FunctionItem, NotUsable
 from kernelmacro.language.position import Position
@@ -33,9 +33,11 @@ def as_number(value: Value, role: str = "") -> ir.Expr:
         return by_type(value, [operations.cast(leaf, holding_type(value.types)) for leaf in alternatives(value)])
     if isinstance(value, Static) and isinstance(value.value, enum.Enum) and isinstance(value.value, int):
         return ir.Const(int(value.value), INT)
+    if isinstance(value, View) and not value.shape and isinstance(value.element, ScalarType):
+        return ir.Load(value.pointer, ir.Const(0, INT), value.path, value.element)
     remedy = ""
-    if isinstance(value, View):
-        remedy = f"a kernel works on one element at a time: index it, as in `{value.name}[i]`"
+    if isinstance(value, AnyArray):
+        remedy = f"index it, as in `{value.name or 'a'}[i]`, or reduce it, as in `{value.name or 'a'}.sum()`"
     elif isinstance(value, Static) and isinstance(value.value, enum.Enum):
         remedy = "derive the enum from `enum.IntEnum`"
     elif isinstance(value, Static) and isinstance(value.value, Position):

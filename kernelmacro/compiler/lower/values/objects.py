@@ -1,4 +1,4 @@
-"""Structs and vectors as objects: finding them within a value, and giving them identities."""
+"""Structs, vectors and computed arrays as objects: finding them within a value, and giving them identities."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.values.identity import Home, Identity
-from kernelmacro.compiler.lower.values.kinds import Aggregate, Path, Place, Series, Struct, Tuple, Value, Vector
+from kernelmacro.compiler.lower.values.kinds import Aggregate, Path, Place, Series, Struct, Tensor, Tuple, Value, Vector
 from kernelmacro.compiler.lower.values.leaves import map_leaves, member_keys
 from kernelmacro.model.types import StructType, VectorType
 
-Object: TypeAlias = Struct | Vector
+Object: TypeAlias = Struct | Vector | Tensor
 
 
 def holds_objects(value: Value | None) -> bool:

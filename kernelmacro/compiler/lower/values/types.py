@@ -7,7 +7,19 @@ from collections.abc import Sequence
 from functools import reduce
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.values.kinds import Mixed, Place, Series, Static, Struct, Tuple, Value, Vector, View
+from kernelmacro.compiler.lower.values.kinds import (
+    AnyArray,
+    Mixed,
+    Place,
+    Series,
+    Slice,
+    Static,
+    Struct,
+    Tuple,
+    Value,
+    Vector,
+    View,
+)
 from kernelmacro.frontend.items import Item, NotUsable, StructItem
 from kernelmacro.model.types import INT, U64, ArrayType, ScalarType, TupleType, Type, VectorType, scalar_type
 
@@ -28,9 +40,9 @@ def type_of(value: Value) -> Type | None:
         return U64 if U64 in value.types and all(t.is_integer for t in value.types) else holding_type(value.types)
     if isinstance(value, Struct | Place):
         return value.type
-    if isinstance(value, View):
+    if isinstance(value, AnyArray):
         shape = tuple(n.value if isinstance(n, ir.Const) else None for n in value.shape)
-        return ArrayType(value.element, shape, value.writable)
+        return ArrayType(value.element, shape, isinstance(value, View) and value.writable)
     if isinstance(value, Tuple | Vector):
         items = [item for item in map(type_of, value.items) if item is not None]
         if len(items) == len(value.items):
@@ -59,6 +71,8 @@ def describe(value: Value) -> str:
     """The kind of value, for a message."""
     if isinstance(value, Series):
         return _with_article(value.kind)
+    if isinstance(value, Slice):
+        return "a `slice`"
     if isinstance(value, Mixed):
         return " or ".join(f"`{scalar}`" for scalar in value.types)
     if (known := type_of(value)) is not None:

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Sequence
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.data.arithmetic import integer
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.operations import equals
+from kernelmacro.compiler.operations.table import typed
 from kernelmacro.model.types import BOOL, INT
 
 
@@ -39,8 +39,15 @@ def _exact(name: str, fold: Callable[[int, int], int], left: ir.Expr, right: ir.
     address = ir.number_type(left)
     if isinstance(left, ir.Const) and isinstance(right, ir.Const):
         lowest, highest = address.limits
-        return integer(max(lowest, min(fold(int(left.value), int(right.value)), highest)), address)
+        return typed(max(lowest, min(fold(int(left.value), int(right.value)), highest)), address)
     return ir.Op(name, (left, right), address, exact=True)
+
+
+def offset_of(frame: Frame, indices: Sequence[ir.Expr], strides: Sequence[ir.Expr]) -> ir.Expr:
+    offset: ir.Expr = typed(0, frame.unit.address_type)
+    for index, stride in zip(indices, strides, strict=True):
+        offset = address_sum(offset, address_product(to_address(frame, index), stride))
+    return offset
 
 
 def in_range(index: ir.Expr, length: ir.Expr) -> ir.Expr:
@@ -53,7 +60,7 @@ def contiguous_strides(
     frame: Frame, shape: Sequence[ir.Expr], keep: Callable[[ir.Expr], ir.Expr]
 ) -> tuple[ir.Expr, ...]:
     """The strides of an array in C order. Each product passes through `keep`."""
-    strides: list[ir.Expr] = [integer(1, frame.unit.address_type)] if shape else []
+    strides: list[ir.Expr] = [typed(1, frame.unit.address_type)] if shape else []
     for length in reversed(shape[1:]):
         strides.insert(0, keep(address_product(to_address(frame, length), strides[0])))
     return tuple(strides)

@@ -1,0 +1,1 @@
+"""Where the elements of arrays lie, and the loops that visit them."""
