@@ -76,7 +76,7 @@ def look_back_words(work: Work, tiles: int) -> DeviceArray:
 
 
 def _slots(tiles: int) -> int:
-    return tiles + tiles // 31
+    return tiles + tiles // 16
 
 
 def _scan_tiles(
@@ -89,7 +89,8 @@ def _scan_tiles(
     width = 1 if total.names else min(16 // max(x.itemsize, total.itemsize, out.itemsize), 4)
     rows = 4 if total.itemsize <= 32 else 1
     tiles = ceil_div(x.size, module.THREADS * rows * width)
-    scratch = look_back_words(work, tiles), work.empty(_slots(tiles), total)
+    fits_in_words = total.kind in "iuf" and total.itemsize >= 4
+    scratch = look_back_words(work, tiles), work.empty(0 if fits_in_words else _slots(tiles), total)
     forms = route.adjacent_rank(0, 2), rows, width, f is module.add, only_last
     kernel(source, target, *scratch, (first, 0, out_first), route.axes, x.size, f, *forms)
 

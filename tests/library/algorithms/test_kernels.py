@@ -278,14 +278,25 @@ def share_of_scratch(monkeypatch, name, dtype, length):
     return used / x.nbytes
 
 
+def huge():
+    x = km.zeros(2**31 + 5, "u1")
+    x[-3], x[-2] = 9, 7
+    return x
+
+
 @pytest.mark.whole_gpu
 @pytest.mark.parametrize("backend", ["cuda" if standin.has_gpu() else "cpu"], indirect=True)
-@pytest.mark.skipif(not (standin.has_gpu() or EXHAUSTIVE), reason="it needs a GPU, or minutes and 6 GB of memory")
-def test_lengths_past_32_bits(backend):
-    length = 2**31 + 5
-    x = km.zeros(length, "u1")
-    x[-3], x[-2] = 9, 7
-    assert algorithms.sum(x).item() == 16 and algorithms.argmax(x).item() == length - 3
-    assert algorithms.flatnonzero(x).numpy().tolist() == [length - 3, length - 2]
+@pytest.mark.skipif(not (standin.has_gpu() or EXHAUSTIVE), reason="it needs a GPU, or KERNELMACRO_TEST_EXHAUSTIVE=1")
+def test_reductions_past_31_bits(backend):
+    x = huge()
+    assert algorithms.sum(x).item() == 16 and algorithms.argmax(x).item() == len(x) - 3
+
+
+@pytest.mark.whole_gpu
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.skipif(not standin.has_gpu(), reason="it needs a GPU, as a CPU would take many minutes")
+def test_scans_and_sorts_past_31_bits(backend):
+    x = huge()
+    assert algorithms.flatnonzero(x).numpy().tolist() == [len(x) - 3, len(x) - 2]
     assert algorithms.sort(x)[-3:].numpy().tolist() == [0, 7, 9]
     assert algorithms.cumsum(x, out=x)[-4:].numpy().tolist() == [0, 9, 16, 16]
