@@ -9,9 +9,9 @@ import numpy as np
 
 from kernelmacro.library.algorithms.calls import Call, Work, kernels
 from kernelmacro.library.algorithms.dtypes import for_numpy
-from kernelmacro.library.algorithms.reductions import reduce_axes
 from kernelmacro.library.algorithms.scans import look_back_words, running_sum
 from kernelmacro.library.algorithms.sorting import radix_sort
+from kernelmacro.library.algorithms.teams import reduce_axes
 from kernelmacro.model.types import ceil_div
 from kernelmacro.runtime.arrays.device_array import DeviceArray
 from kernelmacro.runtime.memory import HostArray
@@ -80,8 +80,8 @@ def _bins_for(work: Work, x: DeviceArray) -> int:
         return 0
     ends = work.zeros(2, x.dtype)
     if x.dtype.kind == "i":
-        reduce_axes(work, "min", x, x, [0], x.dtype, ends[0])
-    reduce_axes(work, "max", x, x, [0], x.dtype, ends[1])
+        reduce_axes(work, "min", x, x, (0,), x.dtype, ends[0])
+    reduce_axes(work, "max", x, x, (0,), x.dtype, ends[1])
     least, greatest = ends.numpy().tolist()
     if least < 0 or greatest >= _MOST_BINS:
         raise ValueError(f"bincount(): there is no bin for {least if least < 0 else greatest}, which `x` holds")

@@ -29,12 +29,16 @@ class Walk(NamedTuple):
 
 
 def walk(arrays: Sequence[DeviceArray], axes: Iterable[int] | None = None) -> Walk:
-    """Three arrays of one shape along these axes, or along all, merged where the strides allow."""
+    """Three arrays of one shape along these axes, or along all. Axes are merged where the strides allow."""
     shape = arrays[0].shape
-    chosen = range(len(shape)) if axes is None else list(axes)
-    steps = [tuple(array.strides[axis] // array.itemsize for axis in chosen) for array in arrays]
-    merged = merge_axes(tuple(shape[axis] for axis in chosen), *steps)[::-1]
-    return Walk((*merged, *[_UNUSED] * (MOST_AXES - len(merged))), max(len(merged), 1))
+    chosen = range(len(shape)) if axes is None else axes
+    return merged((shape[axis], *(array.strides[axis] // array.itemsize for array in arrays)) for axis in chosen)
+
+
+def merged(axes: Iterable[Shape]) -> Walk:
+    """The walk over these axes, of which the outermost comes first."""
+    fewest = merge_axes(*zip(_UNUSED, *axes, strict=True))[::-1]
+    return Walk((*fewest, *[_UNUSED] * (MOST_AXES - len(fewest))), max(len(fewest), 1))
 
 
 def restrided(array: DeviceArray, shape: Iterable[int], strides: Iterable[int]) -> DeviceArray:

@@ -103,6 +103,7 @@ def test_the_first_of_equal_extremes_in_each_column(backend):
     [
         ("sum", (7, 300), np.s_[:], {"axis": 1, "keepdims": True}),
         ("sum", (3, 70_000), np.s_[::-1, 1:], {"axis": 1}),
+        ("sum", (300, 4, 5), np.s_[:, ::-1, ::2], {"axis": 0}),
         ("sum", (9, 40, 11), np.s_[::-2, 1:, ::3], {}),
         ("sum", (600, 3, 4), np.s_[:], {"axis": (0, 2), "dtype": "i1"}),
         ("sum", (3,) * 7, np.s_[::2, ::2, ::2, ::2, ::2, ::2], {}),
@@ -129,6 +130,8 @@ def test_out_may_have_any_strides_and_type_and_may_overlap(backend):
     algorithms.sum(ours, axis=0, out=out[::-1, 1])
     algorithms.min(ours, axis=0, out=out[:, 0])
     same(out, np.stack([x.min(0), x.sum(0)[::-1]], 1).astype("f8"))
+    cube = small((3, 300, 4), np.dtype("i4"))
+    same(algorithms.sum(km.to_device(cube).T, axis=1, out=km.zeros((4, 6), "i8")[:, ::-2]), cube.T.sum(1))
     same(algorithms.sum(ours, axis=0, out=ours[0]), x.sum(0, "i4"))
     ours = km.to_device(x := x.ravel())
     same(algorithms.cumsum(ours, out=ours), x := x.cumsum(dtype="i4"))
