@@ -24,7 +24,7 @@ TYPES = [*map(np.dtype, ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f
 
 def on(usual):
     """CI runs the test on that back end, and on a GPU if there is one. The exhaustive run uses both back ends."""
-    if not (usual or EXHAUSTIVE):
+    if not (usual or EXHAUSTIVE or standin.has_gpu()):
         return pytest.mark.skip("it compiles many kernels: set KERNELMACRO_TEST_EXHAUSTIVE=1")
     names = [
         name for name in ("sanitize", "cuda") if EXHAUSTIVE or name == usual or (name == "cuda" and standin.has_gpu())
