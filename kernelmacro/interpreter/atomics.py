@@ -6,8 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from kernelmacro.interpreter import collectives
-from kernelmacro.interpreter.values import Memory, View, coerce, memory_of, read, type_of
+from kernelmacro.interpreter.arrays.conversions import Memory, is_sequence, single
+from kernelmacro.interpreter.values import View, as_view, coerce, memory_of, read, type_of
 from kernelmacro.language import Vector
 from kernelmacro.model.types import Type, VectorType
 
@@ -22,13 +25,15 @@ _NEW_VALUES: dict[str, Callable[..., Any]] = {
 
 def selected(whole: Any, index: Any) -> View:
     """The numbers that an index selects, in an array or in an element of one. A vector's lanes are the last axis."""
-    if not isinstance(whole, View):
+    if isinstance(whole, np.ndarray | View):
+        whole = as_view(whole)
+    else:
         memory, element = memory_of(whole), type_of(whole)
         assert memory is not None and element is not None
         whole = View(memory, element)
     key = index if type(index) is tuple else (index,)
     if key and isinstance(key[-1], str):
-        whole, key = whole[key[-1]], key[:-1]
+        whole, key = as_view(whole[key[-1]]), key[:-1]
     if isinstance(whole.element, VectorType):
         is_open = any(part is Ellipsis for part in key)
         whole, key = View(whole.memory, whole.element.element), (*key, slice(None)) if is_open else key
@@ -41,7 +46,7 @@ def apply(name: str, part: View, operands: list[Any]) -> Any:
 
 
 def _read_now(operand: Any) -> Any:
-    return [_read_now(item) for item in operand] if hasattr(operand, "__len__") else operand
+    return [_read_now(item) for item in operand] if is_sequence(operand) or isinstance(operand, View) else single(operand)
 
 
 def _depth(operand: Any) -> int:

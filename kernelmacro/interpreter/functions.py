@@ -14,8 +14,11 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.interpreter import numbers
+from kernelmacro.interpreter.arrays import calls
+from kernelmacro.interpreter.arrays.conversions import is_sequence, single
+from kernelmacro.interpreter.arrays.elementwise import apply, each_element
 from kernelmacro.interpreter.numbers import convert, joined, number_type, plain, promote, require_number
-from kernelmacro.interpreter.values import StructObject, View
+from kernelmacro.interpreter.values import StructObject, View, as_view
 from kernelmacro.interpreter.wrapped import held
 from kernelmacro.language.vector import Vector, elementwise
 from kernelmacro.model.types import BOOL, C64, COMPLEX, F32, F64, FLOAT, INT, ML_TYPES, ScalarType, real_type
@@ -25,6 +28,9 @@ def binary(function: Callable[[Any, Any], Any], a: Any, b: Any, exact: bool = Fa
     """A binary operator on any two values."""
     if number_type(a) and number_type(b):
         return numbers.operate(function, a, b, exact)
+    has_array = isinstance(a, np.ndarray) or isinstance(b, np.ndarray) or function is operator.matmul
+    if has_array and all(isinstance(x, np.ndarray) or is_sequence(x) or number_type(x) for x in (a, b)):
+        return apply(function, a, b)
     if all(isinstance(operand, Vector) or number_type(operand) for operand in (a, b)):
         return elementwise(lambda x, y: numbers.plain(numbers.operate(function, x, y)), a, b)
     return numbers.plain(function(a, b))
@@ -38,14 +44,38 @@ def power(base: Any, exponent: Any, exact: bool) -> Any:
 
 def unary(function: Callable[[Any], Any], a: Any, exact: bool = False) -> Any:
     """A unary operator on any value."""
+    if isinstance(a, np.ndarray | list) or (function is abs and isinstance(a, tuple)):
+        return apply(function, a)
     return lanewise(partial(numbers.operate_on_one, function, exact=exact), a)
 
 
 def lanewise(function: Callable[..., Any], *operands: Any) -> Any:
-    """Calls `function`, for each lane if an operand is a vector."""
+    """Calls `function`, for each element if an operand is an array, or for each lane if one is a vector."""
+    if any(isinstance(operand, np.ndarray) for operand in operands):
+        operands = tuple(map(single, operands))
+        if any(isinstance(operand, np.ndarray) for operand in operands):
+            return each_element(function, operands)
     if any(isinstance(operand, Vector) for operand in operands):
         return elementwise(lambda *lanes: numbers.plain(function(*lanes)), *operands)
     return function(*operands)
+
+
+def numpys(function: Any, on_numbers: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
+    """One of NumPy's elementwise functions, which keeps a vector a vector unless there is an array too."""
+    given = (*operands, *options.values())
+    has_arrays = any(isinstance(value, np.ndarray | tuple | list | range) for value in given)
+    if has_arrays or (isinstance(function, np.ufunc) and (options or function.signature)):
+        return calls.call(function, *operands, **options)
+    return lanewise(partial(on_numbers, **options), *operands)
+
+
+def _isinstance(value: Any, classes: Any) -> bool:
+    if not isinstance(value, np.ndarray | View):
+        return isinstance(plain(value), classes)
+    memory = as_view(value).memory
+    return isinstance(memory, classes) or issubclass(
+        language.MutArray if memory.flags.writeable else language.Array, classes
+    )
 
 
 def _extreme(choose: Callable[..., Any], *values: Any, **options: Any) -> Any:
@@ -69,7 +99,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     if isinstance(number, StructObject):
         return number.__round__(*(() if ndigits is None else (ndigits,)))
     if ndigits is None:
-        return _to_int(round, number)
+        return _to_int(round, single(number))
     try:
         result = round(number, operator.index(ndigits))
     except OverflowError:
@@ -179,14 +209,8 @@ def _integer(function: Callable[..., int], *operands: Any) -> Any:
     return held(function(*operands))
 
 
-def _numpy(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
-    """A NumPy function that is no ufunc, and would take a vector for an array."""
-
-    def on_numbers(*lanes: Any) -> Any:
-        result = function(*map(plain, lanes), **options)
-        return numbers.from_numpy(result[()] if isinstance(result, np.ndarray) else result)
-
-    return lanewise(on_numbers, *operands)
+def _not_ufunc(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    return numbers.from_numpy(single(function(*map(plain, operands), **options)))
 
 
 def _finfo(dtype: Any) -> Any:
@@ -214,11 +238,11 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     sum: lambda values, start=0: _fold(operator.add, values, start),
     enumerate: lambda iterable, start=0: zip(map(held, itertools.count(int(start))), iterable, strict=False),
     divmod: partial(binary, divmod),
-    isinstance: lambda value, classes: isinstance(value.memory if isinstance(value, View) else plain(value), classes),
+    isinstance: _isinstance,
     type: lambda value: type(plain(value)),
     pow: _pow,
     round: _round,
-    complex: lambda real=0, imag=None: convert(real, COMPLEX) if imag is None else complex(real, imag),
+    complex: lambda real=0, imag=None: convert(single(real), COMPLEX) if imag is None else complex(real, imag),
     **_each(math, f"{_ELEMENTARY} {_REAL_ONLY}", _real),
     **_each(math, "fmod remainder", _remainder),
     **_each(math, "ceil floor trunc", _to_int),
@@ -233,7 +257,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     cmath.polar: _polar,
     cmath.rect: _rect,
     np.finfo: _finfo,
-    **{getattr(np, name): partial(_numpy, getattr(np, name)) for name in _NOT_UFUNCS.split()},
+    **{f: partial(numpys, f, partial(_not_ufunc, f)) for f in (getattr(np, name) for name in _NOT_UFUNCS.split())},
     language.ceil_div: _ceil_div,
     language.static_assert: lambda *_, **__: None,  # the compiler has checked it
     **_each(language, "brev clz ffs fma mul_hi popc rsqrt", lambda function, *operands: function(*operands)),

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from kernelmacro.interpreter.numbers import promote
-from kernelmacro.interpreter.values import StructObject, View, type_of
+from kernelmacro.interpreter.values import StructObject, View, as_view, type_of
 from kernelmacro.model.cases import with_lengths
 from kernelmacro.model.types import ArrayType, ScalarType, StructType, TupleType, Type, TypeVariable, VectorType
 
@@ -24,8 +26,8 @@ def infer(pairs: Iterable[tuple[Any, Any]], known: dict[str, Any]) -> dict[str, 
         elif isinstance(pattern, TupleType) and isinstance(value, tuple):
             for item, part in zip(pattern.items, value, strict=False):
                 match_value(item, part)
-        elif isinstance(pattern, ArrayType) and isinstance(value, View):
-            match(pattern.element, value.element)
+        elif isinstance(pattern, ArrayType) and isinstance(value, np.ndarray | View):
+            match(pattern.element, as_view(value).element)
             for length, actual in with_lengths(pattern, value.shape):
                 if isinstance(length, int | str):
                     _check_length(bindings.setdefault(str(length), actual) if _is_name(length) else length, actual)

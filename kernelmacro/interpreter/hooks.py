@@ -11,16 +11,9 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.interpreter import functions, numbers, objects
-from kernelmacro.interpreter.values import (
-    FromEnd,
-    StructObject,
-    View,
-    coerce,
-    kept,
-    make_vector,
-    named_type,
-    resolve,
-)
+from kernelmacro.interpreter.arrays import calls, conversions
+from kernelmacro.interpreter.arrays.indexing import FromEnd, checked_key, from_start, resolve
+from kernelmacro.interpreter.values import StructObject, View, coerce, kept, make_vector, named_type, store
 from kernelmacro.language.running import KERNEL_THREAD
 from kernelmacro.language.vector import Vector
 from kernelmacro.model.types import INT, ScalarType, scalar_type
@@ -51,9 +44,18 @@ def same(a: Any, b: Any) -> bool:
 
 
 def load(container: Any, index: Any) -> Any:
+    if isinstance(container, np.ndarray):
+        return numbers.from_numpy(container[checked_key(index, container.shape)])
     if isinstance(container, tuple | Vector):
         return tuple(container)[resolve(index, len(container))]
     return container[_as_written(index) if isinstance(container, StructObject) else index]
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """`owner.name`, for `.flat` and for the names that a View has and NumPy's arrays lack."""
+    if name == "flat" and isinstance(owner, np.ndarray | View):
+        return calls.call(np.reshape, owner, -1)
+    return owner[name] if isinstance(owner, View) else getattr(owner, name)
 
 
 def _for_lane(container: Any, value: Any) -> Any:
@@ -73,6 +75,8 @@ class ItemPlace:
 
     @value.setter
     def value(self, value: Any) -> None:
+        if isinstance(self.container, np.ndarray):
+            return store(self.container, self.index, value)
         index = _as_written(self.index) if isinstance(self.container, StructObject) else self.index
         if isinstance(self.container, Vector):
             index = resolve(index, len(self.container))
@@ -99,7 +103,8 @@ def in_place(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """The value that `a += b` assigns."""
     if isinstance(a, StructObject):
         return getattr(operator, f"i{function.__name__.rstrip('_')}")(a, b)
-    return functions.binary(function, a, b)
+    result = functions.binary(function, a, b)
+    return conversions.update(a, result) if isinstance(a, np.ndarray) else result
 
 
 def updater(
@@ -127,8 +132,21 @@ def _construct(to: ScalarType, value: Any = 0, imag: Any = None) -> Any:
     return numbers.convert(value if imag is None else complex(value, imag), to, explicit=True)
 
 
+def _convert(to: ScalarType, /, *arguments: Any) -> Any:
+    """A call of a number type."""
+    if len(arguments) == 1 and isinstance(arguments[0], np.ndarray) and not to.weak:
+        return conversions.single(conversions.converted(arguments[0], to, explicit=True))
+    return functions.lanewise(partial(_construct, to), *arguments)
+
+
+def _vectorize(pyfunc: Any, otypes: Any = None) -> Any:
+    return calls.vectorised(callee(pyfunc), otypes)
+
+
 def method(receiver: Any, name: str) -> Any:
     """`receiver.name`, for a call. Sized integers have the methods of `int`."""
+    if isinstance(receiver, np.ndarray) or (isinstance(receiver, View) and name != "fill"):
+        return calls.method(receiver, name)
     if name == "astype" and isinstance(receiver, np.generic):
         return lambda to: callee(to.type if isinstance(to, np.dtype) else to)(receiver)
     if name == "item" and isinstance(receiver, np.uint64):
@@ -148,22 +166,27 @@ def callee(function: Any) -> Any:
     if function in objects.REPLACEMENTS:
         return objects.REPLACEMENTS[function]
     if isinstance(function, np.ufunc):
-        return partial(functions.lanewise, partial(numbers.apply_ufunc, function))
+        return partial(functions.numpys, function, partial(numbers.apply_ufunc, function))
+    if function is np.vectorize:
+        return _vectorize
+    if calls.is_numpys(function):
+        return partial(calls.call, function)
     if isinstance(function, type) and issubclass(function, Vector):
         return partial(make_vector, function)
     number = scalar_type(function)
-    return partial(functions.lanewise, partial(_construct, number)) if number else function
+    return partial(_convert, number) if number else function
 
 
 HOOKS: dict[str, Any] = {
     "annotated": lambda value, annotation: kept(coerce(value, named_type(annotation))),
-    "attribute": lambda owner, name: owner[name] if isinstance(owner, View) else getattr(owner, name),
+    "attribute": attribute,
     "binary": functions.binary,
     "callee": callee,
     "each": lambda items: map(kept, kept(items)),
     "enum_value": enum_value,
     "field": FieldPlace,
     "from_end": FromEnd,
+    "from_start": from_start,
     "in_place": in_place,
     "item": ItemPlace,
     "kept": kept,

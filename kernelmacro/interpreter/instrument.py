@@ -64,6 +64,11 @@ def _calls(node: ast.expr) -> set[str]:
 _VIEWS_OWN = set(dir(View)) - set(dir(np.ndarray))  # names that would hide a field
 
 
+def _is_ufunc_at(function: ast.expr) -> bool:
+    owner, _, name = ast.unparse(function).rpartition(".")
+    return name == "at" and isinstance(vars(np).get(owner.rpartition(".")[2]), np.ufunc)
+
+
 class _Instrumenter:
     """Like `ast.NodeTransformer`, but it builds a copy."""
 
@@ -122,8 +127,10 @@ class _Instrumenter:
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if name == "pow" and len(node.args) == 2 and isinstance(node.func, ast.Name) and node.args[1] in self.constants:
             return _hook(node, "power", *called.args, self._exact(node))
-        if name.startswith("atomic_") or name in ("load_vector", "store_vector"):
+        if name.startswith("atomic_") or name in ("load_vector", "store_vector") or _is_ufunc_at(node.func):
             called.args[1:2] = map(self._index, node.args[1:2])
+        if name == "slice" and node.func in self.constants:
+            called.args[:2] = (self.visit(arg) if arg in self.constants else self._bound(arg) for arg in node.args[:2])
         if isinstance(called.func, ast.Attribute):
             called.func = _hook(node, "method", called.func.value, _at(node, ast.Constant(name)))
         else:
@@ -141,9 +148,15 @@ class _Instrumenter:
             return _at(node, ast.Tuple([self._index(part) for part in node.elts], ast.Load()))
         if isinstance(node, ast.Slice):
             step = self.visit(node.step) or self._index(None, node)
-            return _hook(node, "slice", self._index(node.lower, node), self._index(node.upper, node), step)
+            bounds = (self._bound(bound) if bound else self._index(None, node) for bound in (node.lower, node.upper))
+            return _hook(node, "slice", *bounds, step)
         visited: ast.expr = self.visit(node)
         return _hook(node, "from_end", visited) if _has_leading_minus(node) else visited
+
+    def _bound(self, node: ast.expr) -> ast.expr:
+        visited: ast.expr = self.visit(node)
+        is_marked = not (_has_leading_minus(node) or isinstance(node, ast.Starred))
+        return _hook(node, "from_start", visited) if is_marked else visited
 
     def _place(self, node: ast.Subscript | ast.Attribute) -> ast.expr:
         if isinstance(node, ast.Subscript):
@@ -155,7 +168,7 @@ class _Instrumenter:
             return _at(node, ast.Attribute(self._place(node), "value", ast.Store()))
         if isinstance(node, ast.Subscript):
             return _hook(node, "load", self.visit(node.value), self._index(node.slice))
-        if node.attr in _VIEWS_OWN:
+        if node.attr in _VIEWS_OWN or node.attr == "flat":
             return _hook(node, "attribute", self.visit(node.value), _at(node, ast.Constant(node.attr)))
         return _hook(node, "enum_value", self.visit(node.value)) if node.attr == "value" else self.generic_visit(node)
 

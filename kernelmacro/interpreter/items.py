@@ -27,6 +27,8 @@ from kernelmacro.frontend.items import (
     StructItem,
 )
 from kernelmacro.frontend.values import sized
+from kernelmacro.interpreter.arrays.conversions import is_sequence
+from kernelmacro.interpreter.arrays.elementwise import each_element
 from kernelmacro.interpreter.constants import Constants
 from kernelmacro.interpreter.generics import declared_bindings, infer, struct_bindings
 from kernelmacro.interpreter.hooks import HOOKS
@@ -36,6 +38,7 @@ from kernelmacro.interpreter.objects import as_argument, as_result
 from kernelmacro.interpreter.values import (
     StructObject,
     View,
+    array_of,
     class_of,
     coerce,
     kept,
@@ -45,6 +48,7 @@ from kernelmacro.interpreter.values import (
 )
 from kernelmacro.language.running import kernel_thread
 from kernelmacro.model.cases import undecided
+from kernelmacro.model.library import entry_of
 from kernelmacro.model.signature import Generic
 from kernelmacro.model.types import ScalarType, StructType, Type, VectorType, scalar_type, substitute
 from kernelmacro.runtime.errors import BackendError
@@ -107,7 +111,7 @@ def adopt(value: Any, scope: Scope | None = None) -> Any:
         element = scalar_type(value.dtype) or (scope.struct_with_dtype(value.dtype) if scope else None)
         if element is None:
             raise NotUsable(f"a table of {value.dtype} cannot be used in a kernel", "use a number type or a struct's")
-        return View(value, element, writable=False)
+        return array_of(value, element, writable=False)
     if type(value) in (tuple, list):
         return tuple(adopt(item, scope) for item in value)
     if isinstance(value, ScalarType | StructType | VectorType):
@@ -125,7 +129,8 @@ def _call_comptime(function: Callable[..., Any], *arguments: Any, **keywords: An
             return tuple(map(disown, value))
         return value.item if isinstance(value, Function) else value.memory if isinstance(value, View) else value
 
-    return adopt(function(*disown(arguments), **{name: disown(value) for name, value in keywords.items()}))
+    result = adopt(function(*disown(arguments), **{name: disown(value) for name, value in keywords.items()}))
+    return result.copy() if isinstance(result, np.ndarray) else result  # which the kernel may change
 
 
 def _refuse_extern(item: ExternItem, *arguments: Any, **keywords: Any) -> None:
@@ -143,6 +148,7 @@ class Function:
         self._generics = [generic.name for generic in (*outer, *item.signature.generics)]
         self._is_method = "." in item.name and item.binding != "static"
         self._declared = {parameter.name: parameter for parameter in item.signature.parameters}
+        self._is_elementwise = (entry := entry_of(item.ref)) is not None and entry.elementwise
         self._optional = item.signature.optional
         self._positional = [argument.arg for argument in (*item.node.args.posonlyargs, *item.node.args.args)]
 
@@ -180,6 +186,8 @@ class Function:
         return self(struct) if self.item.binding == "property" else MethodType(self, struct)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_elementwise and any(is_sequence(each) or isinstance(each, np.ndarray) for each in arguments):
+            return each_element(partial(self.call, {}, **keywords), arguments)
         return self.call({}, *arguments, **keywords)
 
     def call(self, bindings: dict[str, Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -16,7 +16,7 @@ from kernelmacro.model.types import BOOL, C64, INT, U64, ScalarType, scalar_type
 
 _MOST_BITS = 8192  # of a constant
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
-_DIVISIONS = (operator.floordiv, operator.mod, divmod, np.floor_divide, np.remainder, np.divmod, np.fmod, np.reciprocal)
+DIVISIONS = (operator.floordiv, operator.mod, divmod, np.floor_divide, np.remainder, np.divmod, np.fmod, np.reciprocal)
 
 
 class NumpyBool(int):
@@ -117,7 +117,7 @@ def require_number(value: Any) -> ScalarType:
 def operate(function: Callable[[Any, Any], Any], a: Any, b: Any, exact: bool = False) -> Any:
     """A binary operator or `divmod` on two numbers. An `int` result has 64 bits unless `exact`."""
     left, right = require_number(a), require_number(b)
-    if NumpyBool in (type(a), type(b)):
+    if not {NumpyBool, np.bool_}.isdisjoint((type(a), type(b))):
         if INT in (left, right) and function not in (*_COMPARISONS, operator.truediv):
             return operate(function, np.int64(a), b) if left is BOOL else operate(function, a, np.int64(b))
         result = operate(function, plain(a), plain(b))
@@ -125,7 +125,7 @@ def operate(function: Callable[[Any, Any], Any], a: Any, b: Any, exact: bool = F
     if isinstance(a, Wrapped) or isinstance(b, Wrapped):
         are_ints = {left, right} <= {INT, BOOL}
         return on_low_bits(function, a, b) if are_ints else (a if isinstance(a, Wrapped) else b).refuse()
-    if function in _DIVISIONS and left.kind in "biu" and right.kind in "biu" and b == 0:
+    if function in DIVISIONS and left.kind in "biu" and right.kind in "biu" and b == 0:
         if not (left.weak and right.weak):
             joined((a, b))  # an int that does not fit is the earlier fault
         raise ZeroDivisionError("integer division or modulo by zero")
@@ -176,7 +176,7 @@ def operate_on_one(function: Callable[[Any], Any], a: Any, exact: bool = False) 
     if isinstance(a, Wrapped):
         return a.refuse() if function is abs else a.changed(function(a.low))
     try:
-        result = function(a)
+        result = function(from_numpy(a))
     except OverflowError:  # abs of a huge Python complex
         return math.inf
     return held(result) if type(result) is int and not exact else result
@@ -187,7 +187,7 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
     types = [require_number(operand) for operand in operands]
     operands = tuple(int(operand) if of is INT else plain(operand) for operand, of in zip(operands, types, strict=True))
     result = ufunc(*operands)
-    if ufunc in _DIVISIONS and all(of.kind in "biu" for of in types) and operands[-1] == 0:
+    if ufunc in DIVISIONS and all(of.kind in "biu" for of in types) and operands[-1] == 0:
         raise ZeroDivisionError("integer division or modulo by zero")
     if ufunc in (np.fmin, np.fmax) and result == operands[0] == operands[1] == 0:
         # NumPy leaves the order of the two zeros to the platform.

@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from kernelmacro.interpreter import borrows
 from kernelmacro.interpreter.values import StructObject, detach, kept, make_struct, memory_of, read, type_of
 from kernelmacro.language.vector import Vector
@@ -44,6 +46,8 @@ def _copy(value: Any) -> Any:
         return value.__copy__()
     if isinstance(value, StructObject):
         return _replace(value)
+    if isinstance(value, np.ndarray):
+        return value.copy()
     return type(value)(*value) if isinstance(value, Vector) else kept(value)
 
 
@@ -56,7 +60,7 @@ def _deep_copy(value: Any) -> Any:
         if isinstance(part, StructObject) and id(part) not in copies:
             fields = {name: copied(getattr(part, name)) for name, _ in part._km_type.fields}
             copies[id(part)] = make_struct(part._km_type, fields), part
-        elif isinstance(part, Vector) and id(part) not in copies:
+        elif isinstance(part, Vector | np.ndarray) and id(part) not in copies:
             copies[id(part)] = _copy(part), part
         return copies[id(part)][0] if id(part) in copies else part
 

@@ -16,10 +16,12 @@ from kernelmacro.frontend.items import NotUsable
 from kernelmacro.frontend.project import is_library_code
 from kernelmacro.frontend.values import sized
 from kernelmacro.interpreter import atomics, collectives
+from kernelmacro.interpreter.arrays.conversions import Memory
+from kernelmacro.interpreter.arrays.indexing import resolve
 from kernelmacro.interpreter.hooks import RAISED
 from kernelmacro.interpreter.items import Globals
 from kernelmacro.interpreter.scheduler import Scheduler, Task
-from kernelmacro.interpreter.values import View, named_type, own, resolve
+from kernelmacro.interpreter.values import View, array_of, as_view, named_type, own, store
 from kernelmacro.interpreter.wrapped import IntOverflow
 from kernelmacro.language import WARP_SIZE, Vector
 from kernelmacro.language.running import KERNEL_THREAD
@@ -57,7 +59,7 @@ class Launch:
 class Block:
     position: Dim3
     live: set[int]  # the threads that have not returned
-    shared: dict[tuple[Any, ...], View] = field(default_factory=dict)
+    shared: dict[tuple[Any, ...], Memory | View] = field(default_factory=dict)
     # The threads that wait at a collective, by group: None for the whole block, else a warp's number and mask.
     arrivals: dict[tuple[int, int] | None, dict[int, Thread]] = field(default_factory=dict)
 
@@ -145,10 +147,11 @@ class Thread(Task):
             return CompileError([Diagnostic(span, error.message, error.remedy)])
         if isinstance(error, _MISTAKES) and not hasattr(error, RAISED):
             return CompileError([Diagnostic(span, str(error))])
-        if type(error).__module__ != "builtins":  # such as the debugger's own
+        if type(error).__module__.partition(".")[0] not in ("builtins", "numpy"):  # such as the debugger's own
             return error
+        known = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins" or cls is np.linalg.LinAlgError)
         blamed.tb_next = None
-        return self._fault(type(error).__name__, str(error), span).with_traceback(error.__traceback__)
+        return self._fault(known.__name__, str(error), span).with_traceback(error.__traceback__)
 
     def _fault(self, error: str, message: str, span: Span) -> KernelFault:
         message = message or ("assertion failed" if error == "AssertionError" else error)
@@ -161,7 +164,7 @@ class Thread(Task):
         message = f"km.{name} waits for threads that wait somewhere else; all that take part must reach the same call"
         return self._fault("RaceError", message, _span(frame, frame.f_lineno))
 
-    def local(self, element: Any, shape: Any, limit: Callable[[int], None] = lambda size: None) -> View:
+    def local(self, element: Any, shape: Any, limit: Callable[[int], None] = lambda size: None) -> Memory | View:
         stored = named_type(element)
         assert stored is not None
         stored = sized(stored)
@@ -171,9 +174,9 @@ class Thread(Task):
         limit(math.prod(lengths) * layout(stored).itemsize)
         memory = np.empty(lengths, layout(stored))
         memory.reshape(-1).view(np.uint8).fill(_UNINITIALISED)
-        return View(memory, stored)
+        return array_of(memory, stored)
 
-    def shared(self, element: Any, shape: Any) -> View:
+    def shared(self, element: Any, shape: Any) -> Memory | View:
         calls = tuple((frame.f_code, frame.f_lasti) for frame in _kernel_frames(sys._getframe()))
         key = (calls, element, shape)  # the iterations of an unrolled loop may differ in these
         if key not in self.block.shared:
@@ -181,7 +184,7 @@ class Thread(Task):
         return self.block.shared[key]
 
     def _limit_shared(self, size: int) -> None:
-        total = size + sum(view.memory.nbytes for view in self.block.shared.values())
+        total = size + sum(as_view(array).memory.nbytes for array in self.block.shared.values())
         if total > self.launch.shared_limit:
             raise LaunchError(
                 f"{self.launch.call.kernel.name} needs {total} bytes of shared memory for a block, but the device's "
@@ -204,19 +207,19 @@ class Thread(Task):
             self._budget = _ATOMICS_BUDGET
             self.launch.scheduler.spin(self)
 
-    def _lanes(self, array: View, index: Any, count: int) -> View:
+    def _lanes(self, array: Memory, index: Any, count: int) -> Memory:
         *outer, first = index if type(index) is tuple else (index,)
-        row: View = array[tuple(outer)]
+        row = as_view(array).locate(tuple(outer))
         start = resolve(first, len(row))
         if not isinstance(start, int) or start + count > len(row):
             raise IndexError(f"{count} elements from index {start} are out of bounds for length {len(row)}")
-        return View(row.memory[start : start + count], row.element)
+        return row[start : start + count]
 
-    def load_vector(self, array: View, index: Any, count: int) -> Vector:
+    def load_vector(self, array: Memory, index: Any, count: int) -> Vector:
         return Vector(*self._lanes(array, index, count))
 
-    def store_vector(self, array: View, index: Any, vector: Vector) -> None:
-        self._lanes(array, index, len(vector))[:] = vector
+    def store_vector(self, array: Memory, index: Any, vector: Vector) -> None:
+        store(self._lanes(array, index, len(vector)), ..., vector)
 
     def warp_collective(self, name: str, mask: Any, *arguments: Any) -> Any:
         mask, lane = operator.index(mask) & 0xFFFFFFFF, self.number % WARP_SIZE

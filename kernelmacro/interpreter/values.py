@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import singledispatch
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kernelmacro.frontend.items import StructItem
 from kernelmacro.interpreter import borrows
+from kernelmacro.interpreter.arrays import conversions
+from kernelmacro.interpreter.arrays.conversions import Memory
+from kernelmacro.interpreter.arrays.indexing import checked_key
 from kernelmacro.interpreter.numbers import convert, from_numpy, number_type
 from kernelmacro.language.vector import Vector
 from kernelmacro.model.layout import layout
@@ -23,50 +25,19 @@ from kernelmacro.model.types import (
     StructType,
     TupleType,
     Type,
+    TypeVariable,
     VectorType,
     members,
     scalar_type,
 )
 
-Memory = np.ndarray[Any, Any]
-
-
-class FromEnd(NamedTuple):
-    """An index or a slice bound that was written with a leading minus."""
-
-    value: Any
-
-
-def _integer(index: Any, length: int) -> int:
-    written = operator.index(index.value if type(index) is FromEnd else index)
-    if written < 0 and type(index) is not FromEnd:
-        raise IndexError(f"index {written} is out of bounds for length {length}")
-    return written
-
-
-def resolve(index: Any, length: int) -> int | slice:
-    """An index that is within `length`, or a slice that Python can take as it is."""
-    if type(index) is slice:
-        step = None if index.step is None else operator.index(index.step)
-        if step == 0:
-            raise ValueError("slice step cannot be zero")
-        start, stop = (None if bound is None else _integer(bound, length) for bound in (index.start, index.stop))
-        return slice(start, stop, step)
-    position = _integer(index, length)
-    if not -length <= position < length:
-        raise IndexError(f"index {position} is out of bounds for length {length}")
-    return position % length
-
 
 class View:
-    """An array, or part of one. An element that is a vector takes up the last axis of `memory`."""
+    """An array of structs, vectors or tuples, or a vector's own lanes. A vector takes up the last axis of `memory`."""
 
     __slots__ = ("element", "memory", "shape")
 
-    def __init__(self, memory: Memory, element: Type, writable: bool = True) -> None:
-        if not writable and memory.flags.writeable:
-            memory = memory.view()
-            memory.flags.writeable = False
+    def __init__(self, memory: Memory, element: Type) -> None:
         self.memory = memory
         self.element = element
         self.shape: tuple[int, ...] = memory.shape[:-1] if isinstance(element, VectorType) else memory.shape
@@ -87,10 +58,23 @@ class View:
     def dtype(self) -> Any:
         return self.memory.dtype if isinstance(self.element, ScalarType) else class_of(self.element)
 
+    def rearranged(self, function: Callable[[Memory], Any]) -> Any:
+        """The result of one of NumPy's functions, such as `reshape`, that leaves each element whole."""
+        items, is_vector = self.memory, isinstance(self.element, VectorType)
+        if is_vector:
+            items = items.view([("lanes", items.dtype, items.shape[-1:])])[..., 0]
+        result = function(items)
+        if not isinstance(result, np.ndarray):
+            return result
+        return View(result["lanes"] if is_vector else result, self.element)
+
     @property
-    def T(self) -> View:
-        axes = (*reversed(range(self.ndim)), *range(self.ndim, self.memory.ndim))
-        return View(self.memory.transpose(axes), self.element)
+    def T(self) -> Any:
+        return self.rearranged(np.transpose)
+
+    @property
+    def mT(self) -> Any:
+        return self.rearranged(np.matrix_transpose)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -104,7 +88,7 @@ class View:
     def fill(self, value: Any) -> None:
         self._assign(value)
 
-    def __getattr__(self, name: str) -> View:
+    def __getattr__(self, name: str) -> Any:
         """The view of one field, or one lane, of each element."""
         if name.startswith("__"):  # which `copy` asks of an object whose slots are not yet set
             raise AttributeError(name)
@@ -112,19 +96,16 @@ class View:
             element = member.sized if isinstance(member, ScalarType) else member
             if not isinstance(self.element, VectorType):
                 if name == (key if isinstance(key, str) else f"f{key}"):
-                    return View(self.memory[name], element)
+                    return array_of(self.memory[name], element)
             elif name == "xyzw"[int(key) : int(key) + 1]:
-                return View(self.memory[..., int(key)], element)
+                return array_of(self.memory[..., int(key)], element)
         raise AttributeError(f"`{self.element}` has no field `{name}`")
 
     def locate(self, index: Any) -> Memory:
         """The memory that an index selects, without axes for a single number."""
-        indices = index if type(index) is tuple else (index,)
-        used = sum(part is not None and part is not Ellipsis for part in indices)
-        for at in [axis for axis, part in enumerate(indices) if part is Ellipsis][:1]:
-            indices = (*indices[:at], *[slice(None)] * (self.ndim - used), *indices[at + 1 :])
-        lengths = iter(self.shape)
-        return self.memory[(*(None if part is None else resolve(part, next(lengths)) for part in indices), ...)]
+        key = checked_key(index, self.shape)
+        lanes = [slice(None)] * (self.memory.ndim - self.ndim)
+        return self.memory[(*key, *lanes) if any(part is Ellipsis for part in key) else (*key, ...)]
 
     def _is_element(self, part: Memory) -> bool:
         return part.ndim == self.memory.ndim - self.ndim
@@ -137,7 +118,7 @@ class View:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(index, str):
-            return self.__getattr__(index)._assign(value)
+            return store(self.__getattr__(index), slice(None) if self.ndim else (), value)
         part = self.locate(index)
         if self._is_element(part):
             write(part, self.element, value)
@@ -152,9 +133,6 @@ class View:
                 raise ValueError(f"could not copy an array of shape {value.shape} into shape {self.shape}")
             lanes = value.memory.shape[value.ndim :]
             value = View(np.broadcast_to(value.memory.copy(), self.shape + lanes), value.element)
-        elif isinstance(value, tuple | list | Vector) and isinstance(self.element, ScalarType):
-            if len(value) != len(self):
-                raise ValueError(f"could not copy {len(value)} values into shape {self.shape}")
         else:
             value = [coerce(value, self.element)] * len(self)
         for position, item in enumerate(value):
@@ -162,6 +140,27 @@ class View:
 
     def __repr__(self) -> str:
         return repr(self.memory)
+
+
+def array_of(memory: Memory, element: Type, writable: bool = True) -> Memory | View:
+    """An array as a kernel sees it: NumPy's own if it holds numbers, and else a View."""
+    if not writable and memory.flags.writeable:
+        memory = memory.view()
+        memory.flags.writeable = False
+    return np.asarray(memory) if isinstance(element, ScalarType) else View(memory, element)
+
+
+def as_view(array: Memory | View) -> View:
+    """Any array, with its memory and its element type."""
+    return array if isinstance(array, View) else View(array, conversions.element_type(array))
+
+
+def store(array: Memory | View, index: Any, value: Any) -> None:
+    """`array[index] = value`."""
+    if isinstance(array, View):
+        array[index] = value
+    else:
+        conversions.store(array, checked_key(index, array.shape), value)
 
 
 class StructObject:
@@ -239,8 +238,9 @@ def named_type(cls: Any) -> Type | None:
 
 def type_of(value: Any) -> Type | None:
     """The type of a run-time value."""
-    if isinstance(value, View):
-        return ArrayType(value.element, (None,) * value.ndim, value.memory.flags.writeable)
+    if isinstance(value, View | np.ndarray):
+        view = as_view(value)
+        return ArrayType(view.element, (None,) * view.ndim, view.memory.flags.writeable)
     if isinstance(value, tuple):
         return TupleType(tuple(filter(None, map(type_of, value))))
     if isinstance(value, StructObject):
@@ -314,7 +314,7 @@ def kept(value: Any) -> Any:
     """The value as a name or a field holds it: an array's element is a snapshot, unless it came as an argument."""
     if type(value) in (tuple, list):
         return tuple(map(kept, value))
-    return own(value) if memory_of(value) is not None and borrows.borrow_of(value) is None else value
+    return own(value) if memory_of(value) is not None and borrows.borrow_of(value) is None else from_numpy(value)
 
 
 def own(value: Any) -> Any:
@@ -331,18 +331,21 @@ def own(value: Any) -> Any:
 def coerce(value: Any, to: Type | None) -> Any:
     """A kernel's or the host's value, converted as a store converts. An object that has the type stays itself."""
     if isinstance(to, ScalarType):
-        return convert(value, BOOL if to.kind == "b" else to)
+        return convert(conversions.single(value), BOOL if to.kind == "b" else to)
     if isinstance(to, EnumType):
         return convert(value, INT) if to.is_int else value
     if isinstance(to, ArrayType):
         if isinstance(value, View):
-            return View(value.memory, value.element, to.writable)
-        return View(value, to.element, to.writable)
+            return array_of(value.memory, value.element, to.writable)
+        is_generic = isinstance(to.element, TypeVariable)
+        return array_of(value, conversions.element_type(value) if is_generic else to.element, to.writable)
     if isinstance(to, TupleType):
         return tuple(coerce(item, of) for item, of in zip(value, to.items, strict=True))
     if isinstance(value, StructObject) or (isinstance(value, Vector) and type_of(value) == to):
         return value
     if isinstance(to, VectorType) and isinstance(to.length, int):
+        if isinstance(value, np.ndarray) and value.shape != (to.length,):
+            raise ValueError(f"a `{to}` has {to.length} items, and this array has the shape {value.shape}")
         return make_vector(class_of(to), *value)
     if isinstance(to, StructType):
         return make_struct(to, {name: coerce(getattr(value, name), field) for name, field in to.fields})

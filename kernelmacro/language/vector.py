@@ -97,17 +97,24 @@ class Vector:
 
     x, y, z, w = map(_named_lane, range(4))
 
-    def sum(self) -> Any:
+    # `np.sum`, `np.min` and `np.max` call these with options, and then get what an array would give.
+    def sum(self, **options: Any) -> Any:
         """The lanes added to 0, from the first to the last."""
-        return reduce(operator.add, self, 0)
+        return np.array(self).sum(**options) if options else reduce(operator.add, self, 0)
 
-    def min(self) -> Any:
+    def min(self, **options: Any) -> Any:
         """The least lane, as the built-in `min` finds it."""
-        return min(self)
+        return np.array(self).min(**options) if options else min(self)
 
-    def max(self) -> Any:
+    def max(self, **options: Any) -> Any:
         """The greatest lane, as the built-in `max` finds it."""
-        return max(self)
+        return np.array(self).max(**options) if options else max(self)
+
+    def __matmul__(self, other: Any) -> Any:
+        return np.matmul(self, other) if isinstance(other, Vector | np.ndarray | tuple | list) else NotImplemented
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return np.matmul(other, self) if isinstance(other, np.ndarray | tuple | list) else NotImplemented
 
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
@@ -144,12 +151,12 @@ class Vector:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         # NumPy hands over its own scalars as arrays without axes.
         scalars = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in operands]
-        if method != "__call__" or options or not all(map(_is_operand, scalars)):
+        if method != "__call__" or options or ufunc.signature or not all(map(_is_operand, scalars)):
             return getattr(ufunc, method)(*(np.array(x) if isinstance(x, Vector) else x for x in operands), **options)
         return elementwise(ufunc, *scalars)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self._lanes, dtype or self.element)
+        return np.array(tuple(self), dtype or self.element)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vector, tuple(self._lanes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 Position = tuple[int, int, int]
@@ -73,8 +74,9 @@ class RaceError(KernelFault):
 
 @cache
 def _error_class(name: str) -> Any:
-    """One of this module's classes, or the fault that is also the built-in error of that name."""
-    return globals().get(name) or type(name, (KernelFault, getattr(builtins, name)), {"__module__": "kernelmacro"})
+    """One of this module's classes, or the fault that is also Python's or NumPy's error of that name."""
+    home = import_module("numpy.linalg") if name == "LinAlgError" else builtins
+    return globals().get(name) or type(name, (KernelFault, getattr(home, name)), {"__module__": "kernelmacro"})
 
 
 @named_in_pickles
