@@ -46,7 +46,9 @@ def apply(name: str, part: View, operands: list[Any]) -> Any:
 
 
 def _read_now(operand: Any) -> Any:
-    return [_read_now(item) for item in operand] if is_sequence(operand) or isinstance(operand, View) else single(operand)
+    return (
+        [_read_now(item) for item in operand] if is_sequence(operand) or isinstance(operand, View) else single(operand)
+    )
 
 
 def _depth(operand: Any) -> int:

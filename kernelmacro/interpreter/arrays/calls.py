@@ -73,7 +73,8 @@ def _accumulating(function: Any, a: Any, axis: Any = ..., dtype: Any = None, *re
         dtype = np.float32 if of.is_narrow_float else dtype
     if axis is ...:
         axis = 0 if isinstance(getattr(function, "__self__", None), np.ufunc) else None
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an average of nothing is just NaN
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # an average of nothing is just NaN
         result = function(terms, axis, dtype, *rest, **options)
     return converted(np.asarray(result), real_type(of), explicit=True)[()] if of.is_narrow_float else result
 

@@ -46,7 +46,8 @@ def resolve(index: Any, length: int) -> int | slice:
     for bound in index.start, index.stop:
         if type(bound) is _BeforeStart:
             raise _out_of_bounds(bound, length)
-    return slice(*(None if bound is None else operator.index(bound) for bound in (index.start, index.stop)), step)
+    start, stop = (None if bound is None else operator.index(bound) for bound in (index.start, index.stop))
+    return slice(start, stop, step)
 
 
 def _as_part(part: Any) -> Any:
@@ -79,7 +80,8 @@ def checked_key(index: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
     spare = len(shape) - sum(map(_axes_taken, parts))
     if spare < 0:
         raise IndexError(f"too many indices for an array of shape {shape}")
-    key, axis = [], 0
+    key: list[Any] = []
+    axis = 0
     for part in parts:
         value = part.value if type(part) is FromEnd else part
         if isinstance(value, np.ndarray):
