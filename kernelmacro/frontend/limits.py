@@ -16,6 +16,7 @@ MAX_SPECIALISATIONS = 64
 MAX_FUNCTIONS = 2_000  # specialisations of device functions, in one instance
 MAX_TABLE_ELEMENTS = 1 << 20
 MAX_ARRAY_ELEMENTS = 1 << 10  # of an array that a thread computes and holds
+MAX_TILE_ELEMENTS = 1 << 16  # the same in a tile kernel: as many as a block has registers
 
 MAX_CONSTANT_BITS = 1 << 20
 MAX_CONSTANT_ELEMENTS = 1 << 24

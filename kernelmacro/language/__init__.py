@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from kernelmacro.language.types import *
 
 # Host code seldom needs more than the types, so the other names are loaded on first use.
-_HOMES = ("position", "vector", "decorators", "memory", "collectives", "arithmetic")
+_HOMES = ("position", "vector", "decorators", "memory", "collectives", "arithmetic", "tiling")
 if TYPE_CHECKING:
     from kernelmacro.language.arithmetic import *
     from kernelmacro.language.collectives import *
     from kernelmacro.language.decorators import *
     from kernelmacro.language.memory import *
     from kernelmacro.language.position import *
+    from kernelmacro.language.tiling import *
     from kernelmacro.language.vector import *
 
 # These are left out of `__all__`, so that a star import does not need ml_dtypes.
@@ -100,6 +101,7 @@ __all__ = [
     "sync_warp",
     "thread_fence",
     "thread_idx",
+    "tiles",
     "u8",
     "u16",
     "u32",

@@ -22,6 +22,7 @@ def kernel(
     /,
     *,
     over: Any = None,
+    tile: Any = ...,
     grid: Any = None,
     block: Any = None,
     requires: Any = None,

@@ -58,7 +58,10 @@ cluster_idx = Position("cluster_idx")
 
 
 def index() -> Any:
-    """The point that this thread works on: an `int` for `over=N`, a tuple for `over=(H, W)`."""
+    """The point that this thread works on: an `int` for `over=N`, a tuple for `over=(H, W)`.
+
+    An axis that has a size in `tile=` gives a slice.
+    """
     return kernel_thread("index").index()
 
 

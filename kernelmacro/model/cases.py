@@ -78,6 +78,10 @@ class Case:
         for name in FORMULA_OPTIONS:
             if (written := getattr(declared, name)) is not None:
                 changes[name] = self.formula(written) if isinstance(written, str) else self.shape(written)
+        if declared.tile is not None:  # the size for a `*B` is that of each of its axes
+            over = (declared.over,) if isinstance(declared.over, str) else declared.over or ()
+            pairs = zip(over, declared.tile, strict=True)
+            changes["tile"] = tuple(self.formula(size) for item, size in pairs for _ in self.shape([item]))
         return declared._replace(**changes)
 
     def shape(self, declared: Iterable[Any]) -> tuple[Any, ...]:

@@ -90,20 +90,22 @@ class Options(NamedTuple):
     unchecked: bool = False
     may_alias: bool = False
     address_type: Literal["dynamic", "i32", "i64"] = "dynamic"
-    fast_math: tuple[str, ...] = ()  # of FAST_MATH; the bare flag gives all
+    fast_math: tuple[str, ...] = ()  # of FAST_MATH_CHOICES; the bare flag gives FAST_MATH
     strict_math: bool = False
     debug_symbols: bool = True
     debug: bool = False
     audit_ranges: bool = False  # every fact that the range analysis used becomes an assertion
+    tile: tuple[Formula, ...] | None = None  # one for each item of `over`; "None" leaves that axis an `int`
 
     @property
     def has_tiles(self) -> bool:
         """Whether the kernel's variants describe each array, may bound lengths, and depend on the architecture."""
-        return getattr(self, "tile", None) is not None
+        return self.tile is not None
 
 
 FORMULA_OPTIONS = ("over", "grid", "block", "requires", "min_blocks", "cluster")
 FAST_MATH = ("approx", "reciprocal")
+FAST_MATH_CHOICES = (*FAST_MATH, "tf32")
 
 
 class Autotune(NamedTuple):

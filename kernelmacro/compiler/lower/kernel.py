@@ -24,7 +24,7 @@ from kernelmacro.compiler.lower.state.unit import Unit
 from kernelmacro.compiler.lower.storage.addresses import contiguous_strides, to_address
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.identity import Home
-from kernelmacro.compiler.lower.values.kinds import Origin, Path, Struct, Tuple, Unknown, Value, Vector, View
+from kernelmacro.compiler.lower.values.kinds import Origin, Path, Struct, Tuple, Unknown, Value, Vector, View, is_none
 from kernelmacro.compiler.lower.values.leaves import axis_name, leaf_name
 from kernelmacro.compiler.lower.values.numbers import is_number
 from kernelmacro.compiler.lower.values.types import type_value
@@ -56,7 +56,8 @@ class KernelLowering:
                 self._bind_signature(is_trial)
                 arguments = self._arguments()
             with frame.at(item.options_span):
-                block, cluster = self._shape(options.block), self._shape(options.cluster, "cluster")
+                block = self._shape(options.block, "block" if unit.in_tiles else "")
+                cluster = self._shape(options.cluster, "cluster")
                 min_blocks = self._shape((options.min_blocks,), "min_blocks") if options.min_blocks else None
                 sizes, indices, index = self._over()
                 self._assume_requirement()
@@ -92,6 +93,7 @@ class KernelLowering:
 
     def _variable(self, role: str, path: Path, of: ir.ValueType, axis: int = 0, name: str = "") -> ir.Var:
         is_in_index = role in ("value", "length", "extent") and path[0] in over.names_in_index(self.options)
+        is_in_index |= role in ("length", "extent") and self.unit.in_tiles
         name = name or leaf_name(str(path[0]), path[1:])
         variable = self.variables[role, path, axis] = ir.Var(name, of, ambient=is_in_index)
         self.frame.add_parameter(variable, variable)
@@ -251,17 +253,33 @@ class KernelLowering:
         if written is None:
             return (), (), None
         axes = over.axes_of(written) or [over.Axis("0", "1", "1")]  # with no axes, there is one point
-        sizes, indices, points = [], [], []
-        for number, axis in enumerate(axes):
+        sizes, indices = [], []
+        points: list[Value] = []
+        for number, (axis, tile) in enumerate(zip(axes, self.options.tile or ["None"] * len(axes), strict=True)):
             start, stop, step = (self._bound_of_axis(formula) for formula in axis)
-            sizes.append(to_address(frame, self._length(self._bound_of_axis(over.size_of(axis, step)))))
+            size = None if tile == "None" else self._tile_size(tile)
+            counted = over.in_tiles(axis, step, size) if isinstance(size, int) else axis
+            count = over.size_of(counted, step if counted is axis else integer(int(counted.step)))
+            sizes.append(to_address(frame, self._length(self._bound_of_axis(count))))
             indices.append(ir.Var(f"index{number}" if axes[1:] else "index", self.unit.address_type, ambient=True))
-            points.append(over.point(frame, indices[-1], start, stop, step))
+            if isinstance(size, int) and isinstance(step, ir.Const):
+                points.append(over.tile(frame, indices[-1], start, stop, step.value, size))
+            else:
+                points.append(size if isinstance(size, Unknown) else over.point(frame, indices[-1], start, stop, step))
         return (
             tuple(sizes),
             tuple(indices),
             points[0] if isinstance(written, str) else Tuple((*points[: len(written)],)),
         )
+
+    def _tile_size(self, formula: types.Formula) -> int | Unknown | None:
+        known = self._formula(formula)
+        if known is None or is_none(known):
+            return Unknown(compile_time=True) if known is None else None
+        if not (isinstance(known, ir.Const) and known.type.is_integer and 0 < known.value <= NARROW_LIMIT):
+            message = f"a tile's size must be a positive integer that is known at compile time, and `{formula}` is not"
+            raise NotUsable(message, "use constants or `Comptime` parameters")
+        return int(known.value)
 
     def _bound_of_axis(self, formula: types.Formula) -> ir.Expr:
         known = self._formula(formula)

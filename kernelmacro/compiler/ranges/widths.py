@@ -29,6 +29,8 @@ class Widths:
     def __init__(self, root: ir.Function, functions: Sequence[ir.Function]) -> None:
         self._given: dict[ir.Function, dict[ir.Var, list[Interval]]] = defaultdict(lambda: defaultdict(list))
         self._returned: dict[ir.Function, dict[int, list[Interval]]] = defaultdict(lambda: defaultdict(list))
+        nodes = (node for function in functions if function is not root for node in walk.nodes_in(function.body))
+        self._shared = {node for node in nodes if isinstance(node, ir.Var) and node.ambient} | set(root.parameters)
         for parameter in root.parameters:
             self._pin(root, parameter)
         for function in functions:
@@ -38,7 +40,11 @@ class Widths:
     def variables(self, function: ir.Function) -> dict[ir.Var, ir.Var]:
         """The narrower variable for each that can have one."""
         types = {variable: narrow_type(*intervals) for variable, intervals in self._given[function].items()}
-        return {old: replace(old, type=new) for old, new in types.items() if new and not old.ambient}
+        return {
+            old: replace(old, type=new)
+            for old, new in types.items()
+            if new and not (old.ambient and old in self._shared)
+        }
 
     def results(self, function: ir.Function) -> tuple[ir.ValueType, ...]:
         returned = self._returned[function]

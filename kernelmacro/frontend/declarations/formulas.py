@@ -53,7 +53,7 @@ class Formulas:
     def integer(self, node: ast.expr, least: int = 0) -> int | Formula:
         """A length or a count: the number itself if it is a constant."""
         if self.is_constant(node):
-            return self._whole_number(node, self.constant(node), least)
+            return self.whole_number(node, self.constant(node), least)
         return ast.unparse(self._rewrite(node, 0, integral=True))
 
     def condition(self, node: ast.expr) -> Formula:
@@ -103,8 +103,8 @@ class Formulas:
 
     def _constant_axis(self, node: ast.expr, value: Any, least: int, ranges: bool) -> Formula:
         if not (ranges and isinstance(value, range)):
-            return str(self._whole_number(node, value, least))
-        bounds = (self._whole_number(node, bound, -_LARGEST) for bound in (value.start, value.stop, value.step))
+            return str(self.whole_number(node, value, least))
+        bounds = (self.whole_number(node, bound, -_LARGEST) for bound in (value.start, value.stop, value.step))
         return f"range({', '.join(map(str, bounds))})"
 
     def _tuple_of_axes(self, node: ast.expr) -> list[ast.expr] | None:
@@ -127,9 +127,9 @@ class Formulas:
     def _position(self, node: ast.expr) -> int:
         if not self.is_constant(node):
             self._refuse(node, "the number of an axis must be a constant here", "write it as in `B[0]`")
-        return self._whole_number(node, self.constant(node), -_LARGEST)
+        return self.whole_number(node, self.constant(node), -_LARGEST)
 
-    def _whole_number(self, node: ast.expr, value: Any, least: int) -> int:
+    def whole_number(self, node: ast.expr, value: Any, least: int) -> int:
         if isinstance(value, bool) or not isinstance(value, int | np.integer):
             self._refuse(node, f"this must be an integer, not {describe(value)}", _WHOLE)
         if not least <= value <= _LARGEST:

@@ -12,7 +12,7 @@ from kernelmacro.frontend.errors import Errors, error, listing
 from kernelmacro.frontend.parse.annotations import Annotation, Argument
 from kernelmacro.frontend.values import describe
 from kernelmacro.model.diagnostics import did_you_mean
-from kernelmacro.model.signature import FAST_MATH, Options
+from kernelmacro.model.signature import FAST_MATH, FAST_MATH_CHOICES, Options
 from kernelmacro.model.types import Formula
 
 Reader = Callable[[Argument], Any]
@@ -27,6 +27,7 @@ _CONFLICTS = {
     ("over", "min_blocks"): "`over` chooses the launch shape itself; remove one",
     ("fast_math", "strict_math"): "they ask for opposite things; remove one",
 }
+_ALLOWED_IN_TILES = (("over", "block"),)
 _NEEDS_BLOCK = ("grid", "min_blocks")
 
 
@@ -104,15 +105,29 @@ class OptionValues:
             return FAST_MATH if value else ()
         chosen = value if isinstance(value, tuple | list) else (value,)
         for flag in chosen:
-            if not isinstance(flag, str) or flag not in FAST_MATH:
-                remedy = 'it takes "approx" and "reciprocal"; alone it means both'
+            if not isinstance(flag, str) or flag not in FAST_MATH_CHOICES:
+                remedy = 'it takes "approx", "reciprocal" and "tf32"; alone it means the first two'
                 raise error(self.scope.span(argument.value), f"`fast_math` cannot be {describe(flag)}", remedy)
-        return tuple(flag for flag in FAST_MATH if flag in chosen)
+        return tuple(flag for flag in FAST_MATH_CHOICES if flag in chosen)
 
     def over(self, argument: Argument) -> Formula | tuple[Formula, ...]:
         if not (shape := self.formulas.shape(argument.value, least=0, ranges=True)):
             raise error(self.scope.span(argument.value), "`over` needs an axis", "`over=1` runs the kernel once")
         return shape
+
+    def tile(self, argument: Argument) -> tuple[Formula, ...]:
+        return self._tile_sizes(argument.value)
+
+    def _tile_sizes(self, node: ast.expr) -> tuple[Formula, ...]:
+        if isinstance(node, ast.Tuple | ast.List):
+            items = (item.value if isinstance(item, ast.Starred) else item for item in node.elts)
+            return tuple(size for item in items for size in self._tile_sizes(item))
+        if self.formulas.is_constant(node):
+            value = self.formulas.constant(node)
+            sizes = value if isinstance(value, tuple) else (value,)
+            return tuple(str(None if size is None else self.formulas.whole_number(node, size, 1)) for size in sizes)
+        shape = self.formulas.shape(node, least=1)
+        return shape if isinstance(shape, tuple) else (shape,)
 
     def launch_shape(self, argument: Argument) -> tuple[Formula, ...]:
         shape = self.formulas.shape(argument.value, least=0 if argument.keyword == "grid" else 1)
@@ -136,6 +151,7 @@ def kernel_options(annotation: Annotation, values: OptionValues, errors: Errors)
     """The options of `#[kernel(...)]`. None if a mistake leaves it unknown how the kernel is launched."""
     readers: dict[str, Reader] = {
         "over": values.over,
+        "tile": values.tile,
         **dict.fromkeys(("grid", "block", "cluster"), values.launch_shape),
         "requires": values.requires,
         "min_blocks": lambda argument: str(values.formulas.integer(argument.value, least=1)),
@@ -146,12 +162,31 @@ def kernel_options(annotation: Annotation, values: OptionValues, errors: Errors)
     mistakes_before = len(errors)
     given = read_options(annotation, readers, errors)
     spans = {name: argument.span for name, argument in keyword_arguments(annotation, Errors()).items()}
-    if conflict := next((pair for pair in _CONFLICTS if all(map(given.get, pair))), None):
+    conflicts = (pair for pair in _CONFLICTS if not ("tile" in spans and pair in _ALLOWED_IN_TILES))
+    if conflict := next((pair for pair in conflicts if all(map(given.get, pair))), None):
         errors.add(spans[conflict[1]], f"{listing(conflict)} cannot be used together", _CONFLICTS[conflict])
+    elif "tile" in given and ("over" in given or "over" not in spans) and (mistake := _tile_mistake(given)):
+        errors.add(spans["tile"], *mistake)
     elif len(errors) > mistakes_before:
-        return Options(**given) if "over" in given or "block" in given else None
+        is_known = {"over", "tile"} <= given.keys() if "tile" in spans else "over" in given or "block" in given
+        return Options(**given) if is_known else None
     elif "block" not in given and (lonely := next(filter(given.get, _NEEDS_BLOCK), None)):
         errors.add(spans[lonely], f"`{lonely}` needs `block`", "add it, as in `block=256`")
     else:
         return Options(**given)
+    return None
+
+
+def _tile_mistake(given: Mapping[str, Any]) -> tuple[str, str] | None:
+    """A message and a remedy."""
+    if (over := given.get("over")) is None:
+        return "`tile` needs `over`", "add it, as in `over=(M, N), tile=(64, 64)`"
+    axes, sizes = 1 if isinstance(over, str) else len(over), len(given["tile"])
+    if axes != sizes:
+        message = (
+            f"`over` has {axes} {'axis' if axes == 1 else 'axes'}, and `tile` has {sizes} size{'s' * (sizes != 1)}"
+        )
+        return message, "give each axis a size, or `None` to leave it an `int`; a `*B` takes one for all its axes"
+    if len(given.get("block", ())) > 1:
+        return "the `block` of a tile kernel is one number of threads", "write it as in `block=256`"
     return None

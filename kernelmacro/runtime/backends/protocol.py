@@ -34,7 +34,7 @@ GpuLaunch: TypeAlias = Callable[[LaunchShape, Sequence[Any], int, int], None]
 class RangeSizes(tuple[int, ...]):
     """The sizes of an `over` that has a `range`. A back end needs the ranges only to name an index in a message."""
 
-    ranges: Sequence[range]
+    ranges: Sequence[Any]  # each a range, or a `Tiles`
 
 
 class Limits(NamedTuple):
@@ -71,7 +71,7 @@ class Call(NamedTuple):
     # a struct is a copy of the same class with such fields; Comptime and type arguments are as the user wrote them.
     arguments: dict[str, Any]
     extents: Mapping[str, int | tuple[int, ...]]  # Comptime ones too, and a tuple for each `*B`
-    over: tuple[range, ...] | None
+    over: tuple[Any, ...] | None
     grid: Dim3  # for an `over` kernel, the shape that a GPU would get
     block: Dim3
     cluster: Dim3 | None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
-from kernelmacro.model.signature import FAST_MATH, Bindings, Options, Signature
+from kernelmacro.model.signature import FAST_MATH, FAST_MATH_CHOICES, Bindings, Options, Signature
 from kernelmacro.model.types import INT, EnumType, ScalarType, TypeVariable
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.guards import frozen
@@ -69,7 +69,10 @@ def with_options(kernel: str, options: Options, changes: Mapping[str, Any]) -> O
         except ArgumentError as reason:
             raise ArgumentError(f"{kernel}.with_options(): `{name}`: {reason}") from None
         options = options._replace(**checked)
-    if options.over is not None and (options.grid or options.block or options.cluster or options.min_blocks):
+    if options.tile is not None and options.block and set(options.block[1:]) - {"1"}:
+        raise ArgumentError(f"{kernel}.with_options(): the block of a tile kernel is one number of threads")
+    block = options.block if options.tile is None else None
+    if options.over is not None and (options.grid or block or options.cluster or options.min_blocks):
         raise ArgumentError(f"{kernel}.with_options(): a kernel with over= chooses its own launch shape")
     if options.fast_math and options.strict_math:
         if {"fast_math", "strict_math"} <= changes.keys():
@@ -89,9 +92,9 @@ def _option(name: str, value: Any) -> Any:
         return value
     if name == "fast_math":
         chosen = FAST_MATH if value is True else () if value is False else [value] if isinstance(value, str) else value
-        if not isinstance(chosen, tuple | list) or any(part not in FAST_MATH for part in chosen):
-            raise ArgumentError(f"expected True, False or some of {FAST_MATH}, but got {shown(value)}")
-        return tuple(part for part in FAST_MATH if part in chosen)
+        if not isinstance(chosen, tuple | list) or any(part not in FAST_MATH_CHOICES for part in chosen):
+            raise ArgumentError(f"expected True, False or some of {FAST_MATH_CHOICES}, but got {shown(value)}")
+        return tuple(part for part in FAST_MATH_CHOICES if part in chosen)
     if name in ("grid", "block", "cluster", "min_blocks"):
         if value is None:
             return None

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import prod
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kernelmacro.model.instance import Instance
 from kernelmacro.model.layout import NARROW_LIMIT, WIDE_LIMIT, in_shared_memory
@@ -20,6 +20,9 @@ from kernelmacro.runtime.guards.binding import Bound
 from kernelmacro.runtime.guards.description import Path
 from kernelmacro.runtime.guards.scalars import shown
 from kernelmacro.runtime.memory import Borrowed, is_dense, span
+
+if TYPE_CHECKING:
+    from kernelmacro.model.tiles import Tiles
 
 GridAndBlock: TypeAlias = tuple[Dim3, Dim3]
 
@@ -78,7 +81,9 @@ def resolve(bound: Bound, explicit: GridAndBlock | None, limits: Limits) -> Geom
     known_early = options.block and all(n in bound.bindings for axis in options.block for n in formulas.names_in(axis))
     block = _declared(bound, "block", options.block) if options.block and (known_early or not explicit) else None
     cluster = _declared(bound, "cluster", options.cluster) if options.cluster else None
-    if options.over is not None:
+    if options.tile is not None:
+        found, block = _block_for_each(_over_sizes(bound), limits), None
+    elif options.over is not None:
         found = cover(_over_sizes(bound), limits)
     elif explicit is not None:
         found = Geometry(*explicit, None, cluster, _is_within(bound, options.grid, explicit[0]))
@@ -117,9 +122,10 @@ def check_unread_axes(kernel: str, axes: Iterable[int], geometry: Geometry) -> N
             )
 
 
-def over_ranges(bound: Bound) -> list[range]:
+def over_ranges(bound: Bound) -> list[range | Tiles]:
     """The indices along each axis of `over`."""
-    kernel, over, found = bound.description.name, bound.description.options.over, []
+    kernel, over, tile = bound.description.name, bound.description.options.over, bound.description.options.tile
+    found = []
     for axis in (over,) if isinstance(over, str) else over or ():
         if isinstance(points := evaluate(bound, "over", axis), int):
             points = range(points)
@@ -128,16 +134,27 @@ def over_ranges(bound: Bound) -> list[range]:
         elif points and abs(points.stop - points.start) > WIDE_LIMIT:
             raise LaunchError(f"{kernel}: the ends of over={points} are more than {WIDE_LIMIT} apart")
         found.append(points)
-    return found
+    return [*found] if tile is None else [_tiled(bound, *pair) for pair in zip(found, tile, strict=True)]
+
+
+def _tiled(bound: Bound, points: range, written: Formula) -> range | Tiles:
+    from kernelmacro.model.tiles import Tiles
+
+    if (size := evaluate(bound, "tile", written)) is None:
+        return points
+    if not isinstance(size, int) or size < 1:
+        raise ShapeError(f"{bound.description.name}(): tile={written} must be an int of at least 1, but is {size!r}")
+    return Tiles(points, size)
 
 
 def _over_sizes(bound: Bound) -> tuple[int, ...]:
     """With no axes, as for `over=B` where `B` is empty, there is one point."""
     kernel, ranges = bound.description.name, over_ranges(bound)
-    sizes = [max(0, ceil_div(axis.stop - axis.start, axis.step)) for axis in ranges] or [1]
+    starts = [axis if isinstance(axis, range) else axis.starts for axis in ranges]
+    sizes = [max(0, ceil_div(axis.stop - axis.start, axis.step)) for axis in starts] or [1]
     if prod(sizes) > WIDE_LIMIT:
         raise LaunchError(f"{kernel}: over has {prod(sizes)} points, past the limit of {WIDE_LIMIT}")
-    if all(axis.start == 0 and axis.step == 1 for axis in ranges):
+    if all(isinstance(axis, range) and axis.start == 0 and axis.step == 1 for axis in ranges):
         return tuple(sizes)
     counted = RangeSizes(sizes)
     counted.ranges = ranges
@@ -154,6 +171,14 @@ def cover(over: tuple[int, ...], limits: Limits) -> Geometry:
     if x <= most[0] and y <= most[1] and z <= most[2]:
         return Geometry((x, y, z), block, over, None, True)
     return Geometry((min(x, most[0]), min(y, most[1]), min(z, most[2])), block, over, None, False)
+
+
+def _block_for_each(over: tuple[int, ...], limits: Limits) -> Geometry:
+    """A block for each tile, with the axes placed as `cover` places them."""
+    *rest, height, width = 1, 1, *over
+    wanted = width, height, prod(rest)
+    x, y, z = map(min, wanted, limits.grid)
+    return Geometry((x, y, z), (1, 1, 1), over, None, (x, y, z) == wanted)
 
 
 @lru_cache(maxsize=1024)

@@ -97,7 +97,8 @@ def shape_argument(frame: Frame, shape: Value) -> list[Length]:
         is_natural = compute(frame, operator.ge, count.value, 0)
         if is_natural == ir.FALSE:
             raise NotUsable("negative dimensions are not allowed", "give each axis a length of 0 or more")
-        frame.check(is_natural, "value", "ValueError", "negative dimensions are not allowed")
+        if not frame.unit.lengths.is_at_least(count.value, 0):
+            frame.check(is_natural, "value", "ValueError", "negative dimensions are not allowed")
         lengths.append(count)
     return lengths
 

@@ -70,7 +70,8 @@ def reduced(
     lengths = sweeps.lengths_of(frame, array)
     for axis in axes if function in _EXTREMES and not may_be_empty else ():
         message = f"an array with no elements has no {'minimum' if 'min' in function.__name__ else 'maximum'}"
-        frame.check(compute(frame, operator.gt, lengths[axis].value, 0), "value", "ValueError", message)
+        if not frame.unit.lengths.is_at_least(lengths[axis].value, 1):
+            frame.check(compute(frame, operator.gt, lengths[axis].value, 0), "value", "ValueError", message)
     kept = [axis for axis in range(len(lengths)) if axis not in axes]
     terms = as_type(frame, as_type(frame, permuted(frame, array, [*kept, *axes]), of), working_type(of))
     settings = function.__name__, identity_of(function, working_type(of))

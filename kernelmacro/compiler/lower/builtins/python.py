@@ -16,7 +16,7 @@ from kernelmacro.compiler.lower.calling import operators, prelude
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
 from kernelmacro.compiler.lower.calling.functions import call_function, call_method
 from kernelmacro.compiler.lower.data import bools, series
-from kernelmacro.compiler.lower.data.arithmetic import all_of, any_of, as_int, compute, integer
+from kernelmacro.compiler.lower.data.arithmetic import all_of, any_of, as_int, compile_time_int, compute, integer
 from kernelmacro.compiler.lower.data.constants import fold, is_compile_time, unlift
 from kernelmacro.compiler.lower.data.structs import method_of
 from kernelmacro.compiler.lower.values.kinds import (
@@ -56,6 +56,18 @@ def _range(site: CallSite, *bounds: Value) -> Value:
     start, stop, step = [integer(0), *numbers, integer(1)][len(numbers) > 1 :][:3]
     frame.check(compute(frame, operator.ne, step, 0), "value", "ValueError", "range() arg 3 must not be zero")
     return Series("range", (start, stop, integer(1) if step == integer(0) else step))
+
+
+@builtin(language.tiles)
+def _tiles(site: CallSite, *bounds: Value) -> Value:
+    frame = site.frame
+    if len(bounds) not in (2, 3):
+        remedy = "write `km.tiles(stop, size)` or `km.tiles(start, stop, size)`"
+        raise NotUsable(f"`km.tiles` takes two or three arguments, not {len(bounds)}", remedy)
+    ends = [frame.saved_leaf(as_int(frame, bound, "an argument of `km.tiles`")) for bound in bounds[:-1]]
+    if (size := compile_time_int(frame, bounds[-1], "a tile's size")) < 1:
+        raise NotUsable(f"a tile's size must be at least 1, not {size}", "use a size such as 64")
+    return Series("tiles", (*[integer(0), *ends][-2:], integer(size)))
 
 
 @builtin(slice)

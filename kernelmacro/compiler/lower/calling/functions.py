@@ -20,7 +20,7 @@ from kernelmacro.compiler.lower.data.arithmetic import any_of, compute
 from kernelmacro.compiler.lower.data.coercion import coerce, infer, instantiate
 from kernelmacro.compiler.lower.data.constants import as_table, is_compile_time
 from kernelmacro.compiler.lower.flow import alias_joins, changes, joins
-from kernelmacro.compiler.lower.flow.forms import filled
+from kernelmacro.compiler.lower.flow.forms import filled, is_hole
 from kernelmacro.compiler.lower.flow.structure import simplified
 from kernelmacro.compiler.lower.lints import snapshots
 from kernelmacro.compiler.lower.state.flow import Env
@@ -157,7 +157,7 @@ def _call(
     by_parameter = dict(zip(function.parameters, passed.values(), strict=True))
 
     def in_caller(leaf: ir.Expr, _: Path) -> ir.Expr:
-        if isinstance(leaf, ir.Var):
+        if isinstance(leaf, ir.Var) and not leaf.ambient:
             by_parameter[leaf] = frame.saved_leaf(by_parameter[leaf])
             return by_parameter[leaf]
         return leaf
@@ -202,7 +202,7 @@ def _pass_arguments(frame: Frame, given: Env, in_prelude: bool) -> tuple[Env, di
     length_parameters: dict[Hashable, ir.Var] = {}
 
     def parameter_for(name: str, leaf: ir.Expr, path: Path) -> ir.Expr:
-        if is_constant(leaf):
+        if is_constant(leaf) or frame.unit.is_ambient(leaf):
             return leaf
         key = frame.unit.lengths.sum(leaf) if leaf in lengths else None
         if key in length_parameters:
@@ -307,7 +307,11 @@ def _lower_body(callee: Frame, parameters: effects.Parameters) -> tuple[Value | 
     if any(isinstance(member, Unknown) for outcome in outcomes for member in outcome.items[1:]):
         return Unknown(), Effects()
     try:
-        form = alias_joins.widest_with_identities(callee, outcomes, lambda leaf: leaf in callee.parameters)
+        form = alias_joins.widest_with_identities(
+            callee,
+            outcomes,
+            lambda leaf: leaf in callee.parameters or (not is_hole(leaf) and callee.unit.is_ambient(leaf)),
+        )
     except NotUsable as mistake:
         callee.report(f"`{item.name}` returns {mistake.message}", "return one kind of value", returns[-1][0].span)
         return Unknown(), Effects()

@@ -8,9 +8,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler.lower.data import slices
 from kernelmacro.compiler.lower.data.arithmetic import compute, integer
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.storage.addresses import address_product, address_sum
+from kernelmacro.compiler.lower.values.kinds import Slice
+from kernelmacro.frontend.items import NotUsable
 from kernelmacro.frontend.patterns import names_in
 from kernelmacro.model.signature import Options
 from kernelmacro.model.types import INT, Formula
@@ -40,6 +43,14 @@ def names_in_index(options: Options) -> frozenset[str]:
     return frozenset(name for axis in axes for formula in (axis.start, axis.step) for name in names_in(formula))
 
 
+def in_tiles(axis: Axis, step: ir.Expr, size: int) -> Axis:
+    """The axis of the tiles' starts."""
+    if not (isinstance(step, ir.Const) and step.value > 0):
+        remedy = "give that axis the size `None`, or count upwards by a constant"
+        raise NotUsable("an axis that is cut into tiles needs a positive step that is known at compile time", remedy)
+    return Axis(axis.start, axis.stop, str(step.value * size))
+
+
 def size_of(axis: Axis, step: ir.Expr) -> Formula:
     """The number of points, where there are any. The host launches nothing otherwise."""
     if isinstance(step, ir.Const) and step.value < 0:
@@ -56,4 +67,14 @@ def point(frame: Frame, counter: ir.Var, start: ir.Expr, stop: ir.Expr, step: ir
         first, last = compute(frame, operator.add, stop, 1), compute(frame, operator.sub, stop, 1)
         frame.assume(compute(frame, operator.ge, index, operations.select(rises, start, first)))
         frame.assume(compute(frame, operator.le, index, operations.select(rises, last, start)))
+    elif frame.unit.in_tiles and frame.unit.lengths.is_at_least(start, 0):
+        frame.unit.lengths.note_least(index, 0)
+        frame.unit.lengths.note_limit(compute(frame, operator.add, index, 1), stop)
     return index
+
+
+def tile(frame: Frame, counter: ir.Var, start: ir.Expr, stop: ir.Expr, step: int, size: int) -> Slice:
+    """The slice for this count."""
+    number = operations.convert(frame, counter, INT, explicit=True)
+    part = slices.tile(frame, start, number, size * step, stop, counter.name.replace("index", "tile"))
+    return part if step == 1 else Slice((*slices.bounds(frame, part)[:2], integer(step)))

@@ -6,13 +6,16 @@ from typing import Any, get_args
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.data.arithmetic import integer
-from kernelmacro.compiler.lower.state.frame import Frame
-from kernelmacro.compiler.lower.values.kinds import Value
+from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
+from kernelmacro.compiler.lower.values.kinds import Tuple, Unknown, Value
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.model.types import I32
 
 
 def require_blocks(frame: Frame, name: str) -> None:
+    if frame.unit.in_tiles:
+        message = f"`km.{name}` works on single threads, and a tile kernel has only tiles"
+        raise NotUsable(message, "use `km.index()` and array expressions, such as `x[i].sum()`; they need no barrier")
     if frame.unit.options.over is not None:
         message = f"`km.{name}` needs blocks, and a kernel with `over` has only points"
         instead = "use `km.index()`, or " if name in get_args(ir.Register) else ""
@@ -33,4 +36,7 @@ def index(frame: Frame) -> Value:
     if frame.unit.index is None:
         remedy = "add `over=N` to the annotation, or use `km.global_id.x`"
         raise NotUsable("`km.index()` is a point of `over`, and this kernel has no `over`", remedy)
-    return frame.unit.index
+    index = frame.unit.index
+    if any(isinstance(axis, Unknown) for axis in (index.items if isinstance(index, Tuple) else [index])):
+        raise Unresolved(compile_time=True)  # a tile's size awaits a binding
+    return index

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import replace
 from functools import reduce
 
 from kernelmacro.compiler import ir, operations
@@ -90,7 +89,7 @@ def item(frame: Frame, items: Value, position: ir.Expr) -> Value:
     if items.kind == "tiles":
         start, stop, size = map(as_number, items.items)
         assert isinstance(size, ir.Const)
-        return slices.tile(frame, as_number(item(frame, replace(items, kind="range"), position)), size.value, stop)
+        return slices.tile(frame, start, position, size.value, stop)
     if items.kind == "zip":
         return Tuple(tuple(item(frame, part, position) for part in items.items))
     if items.kind == "enumerate":

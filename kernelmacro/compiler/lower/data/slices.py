@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.lower.data.arithmetic import compute
+from kernelmacro.compiler.lower.data.arithmetic import compute, integer
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.state.lengths import Unclipped
 from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.values.kinds import NONE, Slice, Value
 from kernelmacro.compiler.lower.values.numbers import as_number
+from kernelmacro.model.types import INT
 
 
 def bounds(frame: Frame, part: Slice) -> tuple[Value, ...]:
@@ -21,14 +22,40 @@ def bounds(frame: Frame, part: Slice) -> tuple[Value, ...]:
     return start, compute(frame, operator.add, start, count), NONE
 
 
-def tile(frame: Frame, start: ir.Expr, size: int, limit: ir.Expr) -> Slice:
-    """The slice of that size, cut off at a limit that lies past its start."""
-    start = start if isinstance(start, ir.Const) else frame.temporary(start)
-    rest = compute(frame, operator.sub, limit, start)
-    is_whole = size == 1 or frame.unit.lengths.is_multiple(rest, size)
-    count = sweeps.fixed(size) if is_whole else sweeps.length(frame, compute(frame, min, rest, size), Unclipped(size))
-    frame.unit.lengths.note_limit(compute(frame, operator.add, start, count.value), limit)
-    return Slice((start, count.value))
+def tile(frame: Frame, first: ir.Expr, number: ir.Expr, size: int, limit: ir.Expr, name: str = "") -> Slice:
+    """The slice of that number, among those that cut the span from `first` to `limit` into parts of that size.
+
+    With a name, it is the kernel's own tile, whose start and length every function can read.
+    """
+    known = frame.unit.lengths
+    span = known.constant_distance(first, limit)
+    size = min(size, span) if span is not None and span > 0 else size
+    is_whole = size == 1 or known.is_multiple(compute(frame, operator.sub, limit, first), size)
+    start = compute(frame, operator.add, first, compute(frame, operator.mul, number, size))
+    if isinstance(start, ir.Const) and isinstance(limit, ir.Const):
+        return Slice((start, integer(max(min(limit.value - start.value, size), 0))))
+    start = _variable(frame, name and f"{name}_start", start)
+    known.define(start, None)  # what is noted of it holds only for a tile that exists, so it must equal nothing else
+    count: ir.Expr = integer(size)
+    if not is_whole:
+        rest = compute(frame, operator.sub, limit, start)
+        frame.assume(compute(frame, operator.gt, rest, 0))
+        count = _variable(frame, name and f"{name}_len", compute(frame, min, rest, size), Unclipped(size))
+        known.note_least(count, 1)
+    stop = compute(frame, operator.add, start, count)
+    frame.assume(compute(frame, operator.le, stop, limit))
+    known.note_limit(stop, limit)
+    if known.is_at_least(first, 0):
+        known.note_least(start, 0)
+    return Slice((start, count))
+
+
+def _variable(frame: Frame, ambient_name: str, value: ir.Expr, capacity: int | None = None) -> ir.Var:
+    if not ambient_name:
+        return frame.temporary(value, capacity)
+    frame.emit(ir.Assign(frame.span, variable := ir.Var(ambient_name, INT, ambient=True, capacity=capacity), value))
+    frame.unit.lengths.define(variable, value)
+    return variable
 
 
 def distance(frame: Frame, start: ir.Expr, stop: ir.Expr) -> sweeps.Length | None:

@@ -44,6 +44,7 @@ class Lengths:
     def __init__(self) -> None:
         self._latest: dict[ir.Var, _Definition] = {}
         self._limits: dict[Sum, Sum] = {}
+        self._least: dict[Sum, int] = {}
 
     def define(self, variable: ir.Var, value: ir.Expr | None) -> None:
         """Notes an assignment. Give the value only if no path can read the variable without passing here."""
@@ -56,6 +57,15 @@ class Lengths:
 
     def note_limit(self, value: ir.Expr, limit: ir.Expr) -> None:
         self._limits[self.sum(value)] = self.sum(limit)
+
+    def note_least(self, value: ir.Expr, least: int) -> None:
+        self._least[self.sum(value)] = least
+
+    def is_at_least(self, value: ir.Expr, least: int) -> bool:
+        """Only for a constant, and for what `note_least` was told of."""
+        if isinstance(value, ir.Const):
+            return bool(value.value >= least)
+        return bool(self._least) and self._least.get(self.sum(value), least - 1) >= least
 
     def sum(self, value: ir.Expr) -> Sum:
         return _sum(value, self._latest)

@@ -10,6 +10,7 @@ from typing import Any
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.analysis.definitions import Definitions
+from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.lower.state.diagnostics import Diagnostics, Evidence
 from kernelmacro.compiler.lower.state.lengths import Lengths
 from kernelmacro.compiler.lower.state.liveness import Liveness
@@ -49,6 +50,16 @@ class Unit:
     @property
     def options(self) -> Options:
         return self.request.options
+
+    @property
+    def in_tiles(self) -> bool:
+        return self.options.tile is not None
+
+    def is_ambient(self, leaf: ir.Expr) -> bool:
+        """Whether it is a length or a position of a tile kernel's own, which means the same in every function."""
+        if not self.in_tiles:
+            return False
+        return all(n.ambient if isinstance(n, ir.Var) else isinstance(n, ir.Op | ir.Const) for n in walk.nodes(leaf))
 
     @property
     def address_type(self) -> ScalarType:

@@ -18,7 +18,7 @@ from kernelmacro.compiler.operations import equals
 from kernelmacro.compiler.operations.constant_tables import folded_load
 from kernelmacro.compiler.operations.table import typed
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.frontend.limits import MAX_ARRAY_ELEMENTS
+from kernelmacro.frontend.limits import MAX_ARRAY_ELEMENTS, MAX_TILE_ELEMENTS
 from kernelmacro.model.types import INT, ScalarType, TypeVariable
 
 Indices: TypeAlias = Sequence[ir.Expr]
@@ -158,7 +158,7 @@ def _assigned(body: ir.Block, current: ir.Block) -> set[ir.Var]:
 
 
 def most_elements(frame: Frame) -> int:
-    return MAX_ARRAY_ELEMENTS
+    return MAX_TILE_ELEMENTS if frame.unit.in_tiles else MAX_ARRAY_ELEMENTS
 
 
 def can_hold(frame: Frame, capacities: Sequence[int | None]) -> bool:
@@ -169,10 +169,13 @@ def require_room(frame: Frame, capacities: Sequence[int | None], what: str) -> t
     """For an array that must be held in registers."""
     if None in capacities:
         message = f"{what} needs memory, and its shape is not known at compile time"
-        raise NotUsable(message, "give it a constant or `Comptime` shape, or work in a `MutArray`")
+        in_parts = "work on a part at a time with `km.tiles`, " * frame.unit.in_tiles
+        raise NotUsable(message, f"{in_parts}give it a constant or `Comptime` shape, or work in a `MutArray`")
     known = tuple(most or 0 for most in capacities)
     if not can_hold(frame, known):
         message = f"{what} has {math.prod(known):,} elements, and registers hold at most {most_elements(frame):,}"
+        if frame.unit.in_tiles:
+            raise NotUsable(message, "make the tile smaller, or work on a part at a time with `km.tiles`")
         raise NotUsable(message, "work on a smaller part at a time, or in a `MutArray` or a `km.local` array")
     return known
 

@@ -122,7 +122,8 @@ def _range_of(frame: Frame, part: Bounds, axis: Length, what: str) -> tuple[ir.E
 
     def require_natural(position: ir.Expr) -> None:
         message = f"slice bound {{0}} is negative, for {what} with length {{1}}"
-        frame.check(compute(frame, operator.ge, position, 0), "bounds", "IndexError", message, (position, length))
+        if not frame.unit.lengths.is_at_least(position, 0):
+            frame.check(compute(frame, operator.ge, position, 0), "bounds", "IndexError", message, (position, length))
 
     is_plain = step == ONE and not (part.start.from_end or part.stop.from_end)
     is_inside = last is not None and is_plain and frame.unit.lengths.is_at_most(last, length)

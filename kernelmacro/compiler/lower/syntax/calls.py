@@ -155,7 +155,8 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
     written: Any = callee.value if isinstance(callee, Static) else None
     if numpy_calls.is_numpys(written) and (out := keywords.pop("out", NONE)) is not NONE and not is_none(out):
         return numpy_calls.stored(frame, out, _dispatch(frame, node, callee, arguments, keywords))
-    if numpy_calls.folds(written, [*arguments, *keywords.values()]):
+    is_counted = written is np.arange and frame.unit.in_tiles  # a tile computes these sooner than it reads a table
+    if not is_counted and numpy_calls.folds(written, [*arguments, *keywords.values()]):
         return objects.fresh(fold(frame, written, arguments, keywords))
     if isinstance(function, numpy_calls.Vectorised):
         return numpy_calls.on_each(frame, _EachCall(node, function.callee), arguments, keywords, function.result)

@@ -106,6 +106,9 @@ def checked_index(frame: Frame, index: Index, length: ir.Expr, what: str) -> ir.
         if is_number(index.value) and index.value.type is U64 and not index.from_end:  # the bounds check covers it
             written = replace(written, overflow=None) if isinstance(written, ir.Op) else written
     position = from_start(frame, Index(written, index.from_end), length)
+    is_natural = not isinstance(position, ir.Const) and frame.unit.lengths.is_at_least(position, 0)
+    if is_natural and frame.unit.lengths.is_at_most(compute(frame, operator.add, position, 1), length):
+        return position
     shown = written if not isinstance(written, ir.Const) else integer(max(-(2**63), min(written.value, 2**63 - 1)))
     message = f"index {{0}} is out of bounds for {what} with length {{1}}"
     frame.check(in_range(position, length), "bounds", "IndexError", message, (shown, length))
