@@ -15,7 +15,7 @@ class Entry(NamedTuple):
     elementwise: bool
 
 
-def _entries(package: str, names: str, module: str, *, elementwise: bool) -> dict[str, Entry]:
+def _entries(package: str, names: str, module: str, *, elementwise: bool = False) -> dict[str, Entry]:
     return {f"{package}.{name}": Entry(f"kernelmacro.library.{module}", elementwise) for name in names.split()}
 
 
@@ -24,19 +24,26 @@ TABLE: dict[str, Entry] = {
     **_entries("scipy.special", "gamma gammaln", "special.gamma", elementwise=True),
     **_entries("scipy.special", "j0 j1 jv y0 y1 i0 i1", "special.bessel", elementwise=True),
     **_entries("scipy.special", "expit logit xlogy", "special.logistic", elementwise=True),
+    **_entries("numpy", "dot vdot inner outer cross trace", "arrays.products"),
+    **_entries("numpy", "eye identity tri tril triu diag linspace", "arrays.making"),
+    **_entries("numpy.linalg", "norm vector_norm matrix_norm", "linalg.norms"),
 }
+_OWNERS = tuple(dict.fromkeys(public.rpartition(".")[0] for public in TABLE))
 HOMES = frozenset(entry.module for entry in TABLE.values())
 # A kernel gets nothing from these modules but submodules and the functions above, so they are neither read nor run.
 UNREAD = ("scipy", "scipy.special")
 
 
+def _if_imported(owner: str) -> object:
+    return getattr(sys.modules.get("numpy"), "ndarray", None) if owner == "numpy.ndarray" else sys.modules.get(owner)
+
+
 def reference_to(function: object) -> ItemRef | None:
     """Names the device function that the host's function stands for, if there is one. It imports nothing."""
-    name = getattr(function, "__name__", None)
-    for public in TABLE:
-        module, _, member = public.rpartition(".")
-        if member == name and getattr(sys.modules.get(module), member, None) is function:
-            return ItemRef(module, member, "")
+    name = getattr(function, "__name__", "")
+    for owner in _OWNERS:
+        if f"{owner}.{name}" in TABLE and getattr(_if_imported(owner), name, None) is function:
+            return ItemRef(owner, name, "")
     return None
 
 

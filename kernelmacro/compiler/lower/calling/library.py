@@ -18,6 +18,10 @@ def resolved(function: Any) -> Any:
     return function if reference is None else library_function(reference)
 
 
+def is_listed(function: Any) -> bool:
+    return isinstance(item := resolved(function), FunctionItem) and entry_of(item.ref) is not None
+
+
 def is_elementwise(function: Any) -> bool:
     """Whether this is a function of the table that applies to each element of an array, as a ufunc does."""
     entry = entry_of(item.ref) if isinstance(item := resolved(function), FunctionItem) else None

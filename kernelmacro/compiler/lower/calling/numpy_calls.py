@@ -33,6 +33,8 @@ _NEVER_FOLDED = (
     "full_like",
     "vectorize",
     "at",
+    "copyto",
+    "fill_diagonal",
 )
 _MAY_GIVE_VIEWS = (
     *("asarray", "ascontiguousarray", "atleast_1d", "atleast_2d", "broadcast_to", "diag", "diagonal", "expand_dims"),
@@ -75,17 +77,17 @@ def takes_arrays(function: Any) -> bool:
         or is_method
         or isinstance(function, Vectorised)
         or function is abs
-        or library.is_elementwise(function)
+        or library.is_listed(function)
     )
 
 
 def fuses(function: Any) -> bool:
     """Whether it takes array expressions that are not computed yet. A device function would compute them anew."""
-    return takes_arrays(function) and (library.resolved(function) is function or library.is_elementwise(function))
+    return takes_arrays(function) and (not library.is_listed(function) or library.is_elementwise(function))
 
 
 def _is_lowered(function: Any) -> bool:
-    return function in LOWERINGS or operations.supports(function) or library.resolved(function) is not function
+    return function in LOWERINGS or operations.supports(function) or library.is_listed(function)
 
 
 def method(name: str) -> Any:
@@ -95,7 +97,7 @@ def method(name: str) -> Any:
         return None
     return (
         own
-        if own in LOWERINGS
+        if _is_lowered(own)
         else namesake
         if name not in _NOT_AS_FUNCTIONS and namesake and _is_lowered(namesake)
         else None

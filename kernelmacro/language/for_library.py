@@ -1,0 +1,35 @@
+"""What the library's versions of NumPy's functions ask of the compiler. Users do not see these names.
+
+None of them ever runs as Python, because the `python` back end calls NumPy itself.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+_COMPILED_ONLY = "only the compiler can evaluate this"
+
+
+def require(condition: Any, problem: str, remedy: str) -> None:
+    """A false condition is a CompileError if it is known at compile time, and else a ValueError."""
+    raise NotImplementedError(_COMPILED_ONLY)
+
+
+def is_constant(value: Any) -> bool:
+    """Whether the value is known at compile time."""
+    raise NotImplementedError(_COMPILED_ONLY)
+
+
+def capacities(array: Any) -> tuple[int | None, ...]:
+    """The compile-time bound on each length, if there is one."""
+    raise NotImplementedError(_COMPILED_ONLY)
+
+
+def with_shape(array: Any, shape: tuple[int, ...], problem: str) -> Any:
+    """The array, which must have that shape. `problem` may have a `{0}` and a `{1}` for two lengths that differ."""
+    raise NotImplementedError(_COMPILED_ONLY)
+
+
+def for_each(function: Any, values: Any, *whole: Any) -> Any:
+    """`function(value, *whole)` for each element, computed where it is used. The function must change nothing."""
+    raise NotImplementedError(_COMPILED_ONLY)
