@@ -2,25 +2,16 @@
 
 import argparse
 import gc
-import os
-import shlex
 import sys
 from collections import Counter
 from contextlib import nullcontext
-from unittest import mock
 
 import kernelmacro as km
-from kernelmacro.toolchain import host
+from plain_oracle.batch import little_optimisation
 from plain_oracle.endless import watch
 from plain_oracle.generator import THEMES, draw_programs
 from plain_oracle.shrink import shrunk
 from plain_oracle.verdicts import ENDLESS, judge
-
-
-def _little_optimisation():
-    """Puts `-O1` after the host compiler's own flags, which halves its time."""
-    path, arguments = host.compiler()
-    return mock.patch.dict(os.environ, CXX=shlex.join(["sh", "-c", 'exec "$@" -O1', "sh", path, *arguments]))
 
 
 def main():
@@ -40,7 +31,7 @@ def main():
         for number, done in enumerate(range(0, options.programs, options.batch)):
             seed, count = options.seed + number, min(options.batch, options.programs - done)
             is_thorough = number % options.thorough_every == 0
-            with nullcontext() if is_thorough or options.backend != "cpu" else _little_optimisation():
+            with nullcontext() if is_thorough or options.backend != "cpu" else little_optimisation():
                 verdicts = judge(draw_programs(count, seed, options.theme or tuple(THEMES)))
             counts.update((verdict.program.theme, verdict.kind) for verdict in verdicts)
             if is_thorough:
