@@ -130,8 +130,12 @@ class Expressions:
         x, y = self._pair(depth)
         symbol = self.pick(*"+-*" * 4, "&", "|", "^", "<", ">=", "==", "!=", "//", "%", "**", ">>")
         if symbol in ("//", "%") and self.random.random() < 0.9:
-            y = f"(abs({y}) + 1)"
+            y = self._divisor(y)
         return f"({x} {symbol} {self.pick('2', '3') if symbol in ('**', '>>') else y})"
+
+    def _divisor(self, x):
+        """In a kernel, `abs` of a single `bool` is Python's."""
+        return f"({x} + 1)" if kind_of(self.value(x)) == "b" else f"(abs({x}) + 1)"
 
     def conversion(self, x):
         """A type to which NumPy defines the conversion of every value."""
@@ -224,6 +228,6 @@ class Expressions:
         def draw():
             x, y = self._pair(depth)
             average = self._reduction(depth, ("mean", "var", "std"))
-            return self.pick(average, average, f"{x} / (abs({y}) + 1)", f"np.sqrt(abs({x})) * {y}", f"np.tanh({x})")
+            return self.pick(average, average, f"{x} / {self._divisor(y)}", f"np.sqrt(abs({x})) * {y}", f"np.tanh({x})")
 
         return self.attempt(draw)
