@@ -19,7 +19,7 @@ def draw(count, seed):
     random = Random(seed)
     usual = draw_type(random)
     types = {name: usual if seed % 2 and random.random() < 0.8 else draw_type(random) for name in ARRAYS}
-    arguments = Arguments(types, is_strided=seed % 3 == 0, seed=seed)
+    arguments = Arguments(types, is_strided=seed % 3 == 0, is_static=seed % 5 < 2, seed=seed)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         return arguments, [_Statements(random, arguments).program() for _ in range(count)]

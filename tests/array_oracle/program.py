@@ -110,23 +110,31 @@ class Arguments(NamedTuple):
 
     types: dict
     is_strided: bool
+    is_static: bool  # so that every computed array is held in registers
     seed: int
 
     @property
     def annotations(self):
         def annotation(name, kind, *shape):
+            shape = _shape(name, *SHAPES[0]) if self.is_static else shape
             return f"{kind}[{self.types[name]}, {', '.join(map(str, shape))}]"
 
-        return {name: annotation(name, *declared) for name, declared in ARRAYS.items()} | OTHERS
+        return {name: annotation(name, *declared) for name, declared in ARRAYS.items()} | self._others
+
+    @property
+    def _others(self):
+        return OTHERS | {"places": f"Array[i32, {SHAPES[0][0]}]"} if self.is_static else OTHERS
+
+    def shape(self, number):
+        return SHAPES[0 if self.is_static else number]
 
     def make(self, number):
         """Small whole numbers, whose sums are the same in any order. The third and the fourth set also have NaN."""
-        rng, (rows, columns) = np.random.default_rng([self.seed, number]), SHAPES[number]
-        one, other = (1 if number > 1 and rng.random() < 0.4 else length for length in (rows, columns))
-        free = {"c": (other,), "d": (one, columns if rng.random() < 0.7 else other)}
+        rng, (rows, columns) = np.random.default_rng([self.seed, number]), self.shape(number)
         made = {}
         for name, (_, *declared) in ARRAYS.items():
-            shape = free.get(name) or tuple({"N": rows, "M": columns}.get(length, length) for length in declared)
+            may_shrink = number > 1 and ":" in declared and not self.is_static
+            shape = tuple(1 if may_shrink and rng.random() < 0.4 else n for n in _shape(name, rows, columns))
             made[name] = self._laid_out(rng, _values(rng, shape, self.types[name], has_nan=number in (2, 3)))
         places = self._laid_out(rng, rng.integers(0, 3 if number < 4 else 2, rows).astype(np.int32))
         return made | {"places": places, "n": int(rng.integers(0, 4)), "m": 1 + number % 2, "flag": number % 4 in (0, 3)}
@@ -139,6 +147,13 @@ class Arguments(NamedTuple):
         view = room[tuple(slice(None, None, step) for step in steps)][tuple(map(slice, array.shape))]
         view[...] = array
         return view
+
+
+def _shape(name, rows, columns):
+    declared = ARRAYS[name][1:]
+    if ":" in declared:
+        return (rows, columns)[-len(declared) :]
+    return tuple({"N": rows, "M": columns}.get(length, length) for length in declared)
 
 
 def _values(rng, shape, name, has_nan):

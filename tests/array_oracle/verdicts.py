@@ -44,7 +44,8 @@ class Verdict(NamedTuple):
 def judge(arguments, programs, prelude=PRELUDE):
     """A verdict for each run of each program, on the current back end."""
     try:
-        cases = Cases(programs, prelude, arguments.annotations, "[N, M]", "over=1, strict_math")
+        generics = "" if arguments.is_static else "[N, M]"
+        cases = Cases(programs, prelude, arguments.annotations, generics, "over=1, strict_math")
         runs = [(case, number) for case in range(len(programs)) for number in range(len(SHAPES))]
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
@@ -81,7 +82,7 @@ def _verdict(cases, case, program, arguments, number):
         return f"refused: {_general(cases.refused[case])}", cases.refused[case]
     types = {*re.findall(r"\w+", "\n".join(program.body)), *map(arguments.types.get, program.parameters)}
     is_narrow = not types.isdisjoint(NARROW)
-    if is_narrow and max(SHAPES[number]) > 10:  # NumPy rounds such sums at each step
+    if is_narrow and max(arguments.shape(number)) > 10:  # NumPy rounds such sums at each step
         return INEXACT, ""
     expected, given, log = _with_numpy(program, arguments.make(number)), arguments.make(number), np.zeros(_LOG_LENGTH)
     try:

@@ -67,18 +67,19 @@ def mapped(frame: Frame, compute: Computation, operands: Sequence[Value]) -> Val
     return Tuple(tuple(sweeps.computed(frame, each) for each in results)) if isinstance(sample, Tuple) else results[0]
 
 
-def _as_element(frame: Frame, number: ir.Expr) -> ir.Expr:
+def as_element(frame: Frame, number: ir.Expr) -> ir.Expr:
+    """A `bool` that comes out of an array is NumPy's."""
     if number.type is BOOL:
         frame.unit.evidence.numpy_bools.add(number := frame.temporary(number))
     return number
 
 
 def _sample(frame: Frame, array: AnyArray) -> ir.Expr:
-    return _as_element(frame, ir.Var("element", sweeps.element_type(array)))
+    return as_element(frame, ir.Var("element", sweeps.element_type(array)))
 
 
 def _element(frame: Frame, array: AnyArray, shape: Sequence[ir.Expr], indices: Indices) -> ir.Expr:
-    return _as_element(frame, sweeps.element(frame, array, broadcasting.own_indices(frame, array, shape, indices)))
+    return as_element(frame, sweeps.element(frame, array, broadcasting.own_indices(frame, array, shape, indices)))
 
 
 def element_of(frame: Frame, array: Lazy, indices: Indices) -> ir.Expr:

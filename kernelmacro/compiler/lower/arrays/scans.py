@@ -21,7 +21,7 @@ from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.storage.sweeps import ONE, ZERO, Indices
 from kernelmacro.compiler.lower.values.kinds import AnyArray, Lazy
 from kernelmacro.compiler.lower.values.numbers import as_number
-from kernelmacro.compiler.operations.table import cast
+from kernelmacro.compiler.operations.table import cast, typed
 from kernelmacro.model.types import BOOL, I64, INT, ScalarType
 
 
@@ -56,7 +56,10 @@ def _running_total(frame: Frame, totals: Lazy, indices: Indices) -> ir.Expr:
     terms, function = operand_array(totals), totals.settings
     assert callable(function)
     total = ir.Var("total", of := sweeps.element_type(terms))
-    done, goal = _cursor(frame, indices[:-1], indices[-1], total, reductions.identity_of(function, of))
+    first = reductions.identity_of(function, of)
+    if function is np.add and of.kind in "fc":  # `0.0 + -0.0` is not the first term itself
+        first = typed(complex(-0.0, -0.0) if of.kind == "c" else -0.0, of)
+    done, goal = _cursor(frame, indices[:-1], indices[-1], total, first)
     frame.emit(loop := ir.For(frame.span, ir.Var("k", INT), done, goal, ONE, [], direction=1, exact=True))
     with frame.writing(loop.body):
         term = sweeps.element(frame, terms, [*indices[:-1], loop.counter])

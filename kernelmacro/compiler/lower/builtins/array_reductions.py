@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.arrays import products, reductions, reshaping, scans, stores
 from kernelmacro.compiler.lower.arrays.creation import as_array
-from kernelmacro.compiler.lower.arrays.elementwise import Conversion, Ufunc, ufunc
+from kernelmacro.compiler.lower.arrays.elementwise import Conversion, Ufunc, as_element, ufunc
 from kernelmacro.compiler.lower.builtins.array_views import axes_argument, axis_argument
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
@@ -44,7 +45,9 @@ def _along(
 ) -> Value:
     array = as_array(frame, a)
     result = reduce(array, axes := axes_argument(frame, axis, len(array.shape)))
-    return reductions.with_axes_kept(frame, result, len(array.shape), axes) if unlift(keepdims) else result
+    if unlift(keepdims):
+        return reductions.with_axes_kept(frame, result, len(array.shape), axes)
+    return as_element(frame, result) if isinstance(result, ir.Expr) else result
 
 
 @builtin(np.sum, np.prod)
