@@ -6,10 +6,11 @@ import sys
 from collections import defaultdict
 from contextlib import nullcontext
 
+from plain_oracle.batch import little_optimisation
+
 import kernelmacro as km
 from array_oracle.generator import draw
 from array_oracle.verdicts import judge
-from plain_oracle.batch import little_optimisation
 
 
 def main():

@@ -160,7 +160,9 @@ class Expressions:
             lambda: f"np.fmin(abs({x}.real), 9).astype({draw_type(self.random)})",
         )()
 
-    def _reduction(self, depth, names=("sum",) * 4 + ("prod", "min", "max", "argmin", "argmax", "any", "all", "cumsum")):
+    def _reduction(
+        self, depth, names=("sum",) * 4 + ("prod", "min", "max", "argmin", "argmax", "any", "all", "cumsum")
+    ):
         x, name, options = self.array(depth), self.pick(*names), []
         if self.random.random() < 0.7:
             options.append(f"axis={self.axis(x) if self.random.random() < 0.85 else '(0, -1)'}")
@@ -210,7 +212,8 @@ class Expressions:
 
         is_strict = self.random.random() < 0.85
         return self.attempt(
-            draw, lambda y: y.dtype == model.dtype and y.ndim == model.ndim and (y.shape == model.shape or not is_strict)
+            draw,
+            lambda y: y.dtype == model.dtype and y.ndim == model.ndim and (y.shape == model.shape or not is_strict),
         )
 
     def _call(self, depth):

@@ -36,7 +36,9 @@ class _Statements(Expressions):
     def program(self):
         if self.random.random() < 0.3:
             return Program(tuple(self._statement([self._keep])))
-        return Program((*self._statement([self._name]), *self._block(self.random.randint(1, 3), 1), *self._keep_names()))
+        return Program(
+            (*self._statement([self._name]), *self._block(self.random.randint(1, 3), 1), *self._keep_names())
+        )
 
     def _keep_names(self, start=0):
         return [f"keep(log, {name})" for name in self.names[start:]]
@@ -89,7 +91,9 @@ class _Statements(Expressions):
 
         def draw():
             own = self.view(name)
-            return self.pick(lambda: own, lambda: f"{own} * 2", lambda: self.operand(1, shape), lambda: self.number(1))()
+            return self.pick(
+                lambda: own, lambda: f"{own} * 2", lambda: self.operand(1, shape), lambda: self.number(1)
+            )()
 
         def fits(value):
             is_lossy = np.iscomplexobj(value) and not np.iscomplexobj(self.values[name])
@@ -122,7 +126,9 @@ class _Statements(Expressions):
         lines = [f"{target} = {source}"]
         if ">" in key or "<" in key:
             lines.append(f"{target} += {source}")
-        elif ":" not in key and np.can_cast(np.result_type(self.values[name], self.value(source)), self.values[name].dtype):
+        elif ":" not in key and np.can_cast(
+            np.result_type(self.values[name], self.value(source)), self.values[name].dtype
+        ):
             lines.append(f"np.{self.pick('add', 'maximum')}.at({name}, ({key}), {source})")
         return self._run(self.pick(*lines))
 

@@ -137,7 +137,12 @@ class Arguments(NamedTuple):
             shape = tuple(1 if may_shrink and rng.random() < 0.4 else n for n in _shape(name, rows, columns))
             made[name] = self._laid_out(rng, _values(rng, shape, self.types[name], has_nan=number in (2, 3)))
         places = self._laid_out(rng, rng.integers(0, 3 if number < 4 else 2, rows).astype(np.int32))
-        return made | {"places": places, "n": int(rng.integers(0, 4)), "m": 1 + number % 2, "flag": number % 4 in (0, 3)}
+        return made | {
+            "places": places,
+            "n": int(rng.integers(0, 4)),
+            "m": 1 + number % 2,
+            "flag": number % 4 in (0, 3),
+        }
 
     def _laid_out(self, rng, array):
         if not self.is_strided:

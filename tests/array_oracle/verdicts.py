@@ -6,11 +6,11 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+from plain_oracle.batch import Cases
 
 import kernelmacro as km
 from array_oracle.expressions import kind_of
 from array_oracle.program import ARRAYS, FUNCTIONS, NAMES, NARROW, PRELUDE, SHAPES, Arguments, Program
-from plain_oracle.batch import Cases
 
 AGREES, BOTH_RAISE, INEXACT = "same values", "both raise", "too large to be exact"
 _LOG_LENGTH = 1 << 19

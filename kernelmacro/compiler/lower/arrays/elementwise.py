@@ -10,6 +10,7 @@ from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.analysis import effects
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.lower.arrays import broadcasting
+from kernelmacro.compiler.lower.data.bools import as_element
 from kernelmacro.compiler.lower.data.rearranging import lazy
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.storage import sweeps
@@ -17,7 +18,7 @@ from kernelmacro.compiler.lower.storage.sweeps import Indices, Length
 from kernelmacro.compiler.lower.values.kinds import AnyArray, Lazy, Tuple, Value
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.model.types import BOOL, ScalarType
+from kernelmacro.model.types import ScalarType
 
 # It must be equal to any other that computes the same, since functions are lowered once for each kind of argument.
 Computation: TypeAlias = Callable[[Frame, Sequence[Value]], Value]
@@ -65,13 +66,6 @@ def mapped(frame: Frame, compute: Computation, operands: Sequence[Value]) -> Val
             raise NotUsable("a function that has effects can give only one number for each element", "write a loop")
         return sweeps.held(frame, results[0], "the result of a function that has effects")
     return Tuple(tuple(sweeps.computed(frame, each) for each in results)) if isinstance(sample, Tuple) else results[0]
-
-
-def as_element(frame: Frame, number: ir.Expr) -> ir.Expr:
-    """A `bool` that comes out of an array is NumPy's."""
-    if number.type is BOOL:
-        frame.unit.evidence.numpy_bools.add(number := frame.temporary(number))
-    return number
 
 
 def _sample(frame: Frame, array: AnyArray) -> ir.Expr:

@@ -54,10 +54,10 @@ def _cursor(frame: Frame, others: Indices, wanted: ir.Expr, state: ir.Var, first
 
 def _running_total(frame: Frame, totals: Lazy, indices: Indices) -> ir.Expr:
     terms, function = operand_array(totals), totals.settings
-    assert callable(function)
+    assert isinstance(function, np.ufunc)
     total = ir.Var("total", of := sweeps.element_type(terms))
     first = reductions.identity_of(function, of)
-    if function is np.add and of.kind in "fc":  # `0.0 + -0.0` is not the first term itself
+    if function.__name__ == "add" and of.kind in "fc":  # `0.0 + -0.0` is not the first term itself
         first = typed(complex(-0.0, -0.0) if of.kind == "c" else -0.0, of)
     done, goal = _cursor(frame, indices[:-1], indices[-1], total, first)
     frame.emit(loop := ir.For(frame.span, ir.Var("k", INT), done, goal, ONE, [], direction=1, exact=True))

@@ -12,12 +12,13 @@ import numpy as np
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.arrays import products, reductions, reshaping, scans, stores
 from kernelmacro.compiler.lower.arrays.creation import as_array
-from kernelmacro.compiler.lower.arrays.elementwise import Conversion, Ufunc, as_element, ufunc
+from kernelmacro.compiler.lower.arrays.elementwise import Conversion, Ufunc, ufunc
 from kernelmacro.compiler.lower.builtins.array_views import axes_argument, axis_argument
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
 from kernelmacro.compiler.lower.calling.numpy_calls import dtype_argument
 from kernelmacro.compiler.lower.data import elements
+from kernelmacro.compiler.lower.data.bools import as_element
 from kernelmacro.compiler.lower.data.constants import unlift
 from kernelmacro.compiler.lower.data.rearranging import permuted
 from kernelmacro.compiler.lower.state.frame import Frame

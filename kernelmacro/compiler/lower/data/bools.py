@@ -44,7 +44,16 @@ def as_python(frame: Frame, truth: ir.Expr) -> ir.Expr:
     """The result of `bool(...)`, `any`, `all` or `in`."""
     if not is_numpys(frame.unit, truth):
         return truth
-    frame.unit.evidence.python_bools.add(variable := frame.temporary(truth))
+    frame.unit.evidence.settled_bools.add(variable := frame.temporary(truth))
+    return variable
+
+
+def as_element(frame: Frame, number: ir.Expr) -> ir.Expr:
+    """A `bool` that comes out of an array is NumPy's."""
+    if number.type is not BOOL:
+        return number
+    frame.unit.evidence.settled_bools.add(variable := frame.temporary(number))
+    frame.unit.evidence.numpy_bools.add(variable)
     return variable
 
 
@@ -52,7 +61,7 @@ def is_numpys(unit: Unit, value: ir.Expr) -> bool:
     """Whether it is on some path."""
     if value.type is not BOOL:
         return False
-    origins = unit.definitions.origins(value, _short_circuit, opaque=unit.evidence.python_bools) or ()
+    origins = unit.definitions.origins(value, _short_circuit, opaque=unit.evidence.settled_bools) or ()
     return any(isinstance(origin, ir.Load) or origin in unit.evidence.numpy_bools for origin in origins)
 
 

@@ -42,7 +42,8 @@ def common_array(frame: Frame, values: Sequence[Value], are_alike: bool) -> Tens
     columns = zip(*(sweeps.capacities_of(frame, array) for array in arrays), strict=True)
     greatest = [None if None in column else max(most or 0 for most in column) for column in columns]
     held = ir.ArrayValue(
-        sweeps.element_type(first), shape=sweeps.require_room(frame, greatest, "an array that differs between paths, so it")
+        sweeps.element_type(first),
+        shape=sweeps.require_room(frame, greatest, "an array that differs between paths, so it"),
     )
     return replace(sweeps.tensor(frame, Elements(ir.FALSE, held), first.shape), name=first.name)
 

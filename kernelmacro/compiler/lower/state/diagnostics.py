@@ -49,4 +49,4 @@ class Evidence:
     converted: set[ast.AST] = field(default_factory=set)  # arithmetic whose result the user converts
     doubts: dict[ir.Var, Diagnostic] = field(default_factory=dict)  # what is wrong if the variable is ever used
     numpy_bools: set[ir.Expr] = field(default_factory=set)
-    python_bools: set[ir.Var] = field(default_factory=set)  # made by `bool(...)`
+    settled_bools: set[ir.Var] = field(default_factory=set)  # Python's or NumPy's, whatever they were copied from
