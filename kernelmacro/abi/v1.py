@@ -67,6 +67,8 @@ _LAZY = {
     "Sidecar": "runtime.modules.shipped",
     "struct": "runtime.modules.structs",
     "StructValue": "model.signature",
+    "NamedValue": "model.signature",
+    "SliceValue": "model.signature",
 }
 
 

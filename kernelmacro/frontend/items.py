@@ -13,7 +13,7 @@ from kernelmacro.frontend.patterns import fill
 from kernelmacro.model.diagnostics import Diagnostic, Span
 from kernelmacro.model.signature import Autotune, Bindings, Frozen, Generic, Options, Signature
 from kernelmacro.model.snapshot import ItemRef, Source
-from kernelmacro.model.types import Formula, StructType, Type
+from kernelmacro.model.types import Formula, ScalarType, StructType, Type
 
 
 class NotUsable(Exception):
@@ -122,6 +122,14 @@ class TopLevelLink(NamedTuple):
     bindings: Bindings
     span: Span
     node: ast.stmt
+
+
+@dataclass(frozen=True)
+class Vectorised:
+    """What `np.vectorize` gives."""
+
+    function: Any
+    result: ScalarType | None
 
 
 @dataclass(frozen=True)

@@ -44,17 +44,17 @@ from kernelmacro.language import Vector
 from kernelmacro.model import library
 from kernelmacro.model.diagnostics import CompileError, Diagnostic, Span
 from kernelmacro.model.imports import Dependency, Resolver
-from kernelmacro.model.signature import EnumMember, Frozen, StructValue
+from kernelmacro.model.signature import EnumMember, Frozen, NamedValue, SliceValue, StructValue, tuple_class
 from kernelmacro.model.snapshot import ItemRef, Snapshot, Source
 from kernelmacro.model.types import EnumType, ScalarType, StructType
 
 # The compiler recognises these modules' members by identity, so they are imported. None of them runs the user's code.
 _KNOWN = (
     *("math", "cmath", "numpy", "ml_dtypes"),
-    *("enum", "operator", "typing", "builtins", "collections", "copy", "dataclasses"),
+    *("enum", "operator", "typing", "builtins", "collections", "copy", "dataclasses", "itertools"),
 )
 _DATA = (
-    *(int, float, complex, str, bytes, tuple, list, dict, type(None)),
+    *(int, float, complex, str, bytes, tuple, list, dict, slice, type(None)),
     *(np.ndarray, np.generic, enum.Enum, StructConstant, Vector),
 )
 # Modules of our own whose errors are the caller's. They are compiled again for each call, so they hold little else.
@@ -151,6 +151,10 @@ class Project:
             return enum_class(frozen.enum)[frozen.name]
         if isinstance(frozen, StructValue):
             return StructConstant(self.thaw(frozen.item), tuple(self.thaw(value) for _, value in frozen.fields))
+        if isinstance(frozen, SliceValue):
+            return slice(*map(self.thaw, frozen))
+        if isinstance(frozen, NamedValue):
+            return tuple_class(frozen.name, frozen.fields)(*self.thaw(frozen.items))
         if isinstance(frozen, tuple):
             return tuple(map(self.thaw, frozen))
         if isinstance(frozen, ItemRef):

@@ -243,7 +243,7 @@ class ModuleScope:
         if node in self.outline.misread and self.outline.errors:
             raise Broken(name, self.outline.errors)
         if isinstance(node, ast.ClassDef):
-            if (cls := constants.read_enum(self, node)) is None:
+            if (cls := constants.read_class(self, node)) is None:
                 raise Variable(f"`{name}` is a host class, which kernels cannot use", self._mark("`#[struct]`"))
             return cls
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):

@@ -10,9 +10,9 @@ from typing import Any, get_args, get_origin
 import numpy as np
 
 from kernelmacro import language
-from kernelmacro.frontend.items import Item, KernelItem, NotUsable, StructConstant, StructItem, TopLevelLink
+from kernelmacro.frontend.items import Item, KernelItem, NotUsable, StructConstant, StructItem, TopLevelLink, Vectorised
 from kernelmacro.model import library
-from kernelmacro.model.signature import EnumMember, Frozen, StructValue
+from kernelmacro.model.signature import EnumMember, Frozen, NamedValue, SliceValue, StructValue
 from kernelmacro.model.types import EnumType, ScalarType, Type, enum_type, scalar_type
 
 PASS_IT = "pass it to the kernel as a parameter"
@@ -42,8 +42,13 @@ def freeze(value: Any) -> Frozen:
         return EnumMember(enum_type(type(value)), value.name)
     if value is None or isinstance(value, str | int | float | complex | np.generic | EnumMember):
         return value
+    if value is ... or isinstance(value, NamedValue | SliceValue):
+        return value
+    if isinstance(value, slice):
+        return SliceValue(*map(freeze, (value.start, value.stop, value.step)))
     if isinstance(value, tuple):
-        return tuple(map(freeze, value))
+        items = tuple(map(freeze, value))
+        return NamedValue(type(value).__name__, value._fields, items) if hasattr(value, "_fields") else items
     if isinstance(value, StructConstant):
         item = value.struct.ref if isinstance(value.struct, StructItem) else value.struct.item
         return StructValue(item, tuple((name, freeze(field)) for name, field in value.fields.items()))
@@ -72,8 +77,8 @@ def readable(name: str, value: Any) -> Any:
             raise NotUsable(f"`{name}` is a lambda, which runs only on the host", "write a `#[device]` function")
         if isinstance(part, np.ndarray) and part.dtype.kind in "OUSMm":
             raise NotUsable(f"`{name}` is an array of `{part.dtype}`, which a kernel cannot read", "store numbers")
-        if isinstance(part, tuple):
-            readable(name, part)
+        if isinstance(part, tuple | Vectorised):
+            readable(name, part.function if isinstance(part, Vectorised) else part)
     return value
 
 

@@ -17,6 +17,9 @@ class Constants:
     def __init__(self, item: FunctionItem, generics: Iterable[str], is_pure: Callable[[str], bool]) -> None:
         nodes = list(ast.walk(item.node))
         stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        own = set(ast.walk(item.node.args))
+        stores.update(2 * [node.arg for node in nodes if isinstance(node, ast.arg) and node not in own])
+        stores.update(2 * [node.name for node in nodes[1:] if isinstance(node, ast.FunctionDef)])
         self._is_pure = is_pure
         self._known: dict[ast.AST, bool] = {}
         self.local_names = {*stores, *generics, *(node.arg for node in nodes if isinstance(node, ast.arg))}

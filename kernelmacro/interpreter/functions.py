@@ -21,6 +21,7 @@ from kernelmacro.interpreter.numbers import convert, joined, number_type, plain,
 from kernelmacro.interpreter.values import StructObject, View, as_view
 from kernelmacro.interpreter.wrapped import held
 from kernelmacro.language.vector import Vector, elementwise
+from kernelmacro.model.signature import is_named_tuple
 from kernelmacro.model.types import BOOL, C64, COMPLEX, F32, F64, FLOAT, INT, ML_TYPES, ScalarType, real_type
 
 
@@ -70,6 +71,8 @@ def numpys(function: Any, on_numbers: Callable[..., Any], /, *operands: Any, **o
 
 
 def _isinstance(value: Any, classes: Any) -> bool:
+    if is_named_tuple(classes) and is_named_tuple(type(value)):  # a `Comptime` argument's class is only a namesake
+        return (type(value).__name__, value._fields) == (classes.__name__, classes._fields)
     if not isinstance(value, np.ndarray | View):
         return isinstance(plain(value), classes)
     memory = as_view(value).memory

@@ -48,7 +48,16 @@ def load(container: Any, index: Any) -> Any:
         return numbers.from_numpy(container[checked_key(index, container.shape)])
     if isinstance(container, tuple | Vector):
         return tuple(container)[resolve(index, len(container))]
+    if container is np.s_ or container is np.index_exp:
+        index = _as_written(index)
     return container[_as_written(index) if isinstance(container, StructObject) else index]
+
+
+def constant_key(key: Any) -> Any:
+    """In a constant from `np.s_`, a negative index can only have been written with a minus."""
+    if not isinstance(key, tuple) or not any(isinstance(part, slice) for part in key):
+        return key
+    return tuple(FromEnd(part) if isinstance(part, int) and part < 0 else part for part in key)
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -182,6 +191,7 @@ HOOKS: dict[str, Any] = {
     "attribute": attribute,
     "binary": functions.binary,
     "callee": callee,
+    "constant_key": constant_key,
     "each": lambda items: map(kept, kept(items)),
     "enum_value": enum_value,
     "field": FieldPlace,
@@ -192,6 +202,7 @@ HOOKS: dict[str, Any] = {
     "kept": kept,
     "load": load,
     "method": method,
+    "nested": objects.nested,
     "operator": operator,
     "from_numpy": numbers.from_numpy,
     "power": functions.power,

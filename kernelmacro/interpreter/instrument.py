@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kernelmacro.frontend.parse.nested import as_definition
 from kernelmacro.interpreter.constants import Constants
 from kernelmacro.interpreter.values import View
 
@@ -98,6 +99,15 @@ class _Instrumenter:
 
     visit_Constant = visit_Name
 
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        return _hook(node, "nested", self.generic_visit(node))
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        defined = self.generic_visit(as_definition(node))
+        defined.decorator_list = [_hook(each, "callee", self.visit(each)) for each in node.decorator_list]
+        defined.decorator_list.append(_at(node, ast.Name(PREFIX + "nested", ast.Load())))
+        return defined
+
     def _exact(self, node: ast.expr) -> ast.expr:
         return _at(node, ast.Constant(node in self.constants))
 
@@ -151,6 +161,8 @@ class _Instrumenter:
             bounds = (self._bound(bound) if bound else self._index(None, node) for bound in (node.lower, node.upper))
             return _hook(node, "slice", *bounds, step)
         visited: ast.expr = self.visit(node)
+        if node in self.constants and isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            return _hook(node, "constant_key", visited)
         return _hook(node, "from_end", visited) if _has_leading_minus(node) else visited
 
     def _bound(self, node: ast.expr) -> ast.expr:

@@ -25,13 +25,15 @@ from kernelmacro.frontend.items import (
     Scope,
     StructConstant,
     StructItem,
+    Vectorised,
 )
 from kernelmacro.frontend.values import sized
+from kernelmacro.interpreter.arrays.calls import vectorised
 from kernelmacro.interpreter.arrays.conversions import is_sequence
 from kernelmacro.interpreter.arrays.elementwise import each_element
 from kernelmacro.interpreter.constants import Constants
 from kernelmacro.interpreter.generics import declared_bindings, infer, struct_bindings
-from kernelmacro.interpreter.hooks import HOOKS
+from kernelmacro.interpreter.hooks import HOOKS, callee
 from kernelmacro.interpreter.instrument import PREFIX, instrument
 from kernelmacro.interpreter.numbers import plain
 from kernelmacro.interpreter.objects import as_argument, as_result
@@ -49,7 +51,7 @@ from kernelmacro.interpreter.values import (
 from kernelmacro.language.running import kernel_thread
 from kernelmacro.model.cases import undecided
 from kernelmacro.model.library import entry_of
-from kernelmacro.model.signature import Generic
+from kernelmacro.model.signature import Generic, tuple_like
 from kernelmacro.model.types import ScalarType, StructType, Type, VectorType, scalar_type, substitute
 from kernelmacro.runtime.errors import BackendError
 
@@ -112,8 +114,10 @@ def adopt(value: Any, scope: Scope | None = None) -> Any:
         if element is None:
             raise NotUsable(f"a table of {value.dtype} cannot be used in a kernel", "use a number type or a struct's")
         return array_of(value, element, writable=False)
-    if type(value) in (tuple, list):
-        return tuple(adopt(item, scope) for item in value)
+    if isinstance(value, tuple | list):
+        return tuple_like(value, (adopt(item, scope) for item in value))
+    if isinstance(value, Vectorised):
+        return vectorised(callee(adopt(value.function, scope)), value.result and value.result.dtype)
     if isinstance(value, ScalarType | StructType | VectorType):
         return class_of(value)
     if isinstance(value, ImportedModule):
@@ -126,7 +130,7 @@ def adopt(value: Any, scope: Scope | None = None) -> Any:
 def _call_comptime(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     def disown(value: Any) -> Any:
         if isinstance(value, tuple):
-            return tuple(map(disown, value))
+            return tuple_like(value, map(disown, value))
         return value.item if isinstance(value, Function) else value.memory if isinstance(value, View) else value
 
     result = adopt(function(*disown(arguments), **{name: disown(value) for name, value in keywords.items()}))

@@ -12,6 +12,7 @@ import numpy as np
 from kernelmacro.interpreter import borrows
 from kernelmacro.interpreter.values import StructObject, detach, kept, make_struct, memory_of, read, type_of
 from kernelmacro.language.vector import Vector
+from kernelmacro.model.signature import tuple_like
 
 
 def _same_element(value: Any) -> Any:
@@ -23,8 +24,8 @@ def _same_element(value: Any) -> Any:
 
 def as_argument(value: Any, call: object) -> Any:
     """The argument as the function gets it: it borrows an array's element."""
-    if type(value) is tuple:
-        return tuple(as_argument(item, call) for item in value)
+    if isinstance(value, tuple):
+        return tuple_like(value, (as_argument(item, call) for item in value))
     if memory_of(value) is None:
         return value
     outer, element = borrows.borrow_of(value), _same_element(value)
@@ -41,6 +42,19 @@ def as_result(value: Any, call: object) -> Any:
     return result
 
 
+def nested(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A nested function or a lambda, which borrows elements as a device function does."""
+
+    def borrowing(*arguments: Any, **keywords: Any) -> Any:
+        call = object()
+        named = {name: as_argument(value, call) for name, value in keywords.items()}
+        return as_result(function(*as_argument(arguments, call), **named), call)
+
+    function.__defaults__ = kept(function.__defaults__)
+    function.__kwdefaults__ = {name: kept(value) for name, value in (function.__kwdefaults__ or {}).items()}
+    return borrowing
+
+
 def _copy(value: Any) -> Any:
     if isinstance(value, StructObject) and hasattr(type(value), "__copy__"):
         return value.__copy__()
@@ -55,8 +69,8 @@ def _deep_copy(value: Any) -> Any:
     copies: dict[int, tuple[Any, Any]] = {}  # each with its original, which keeps the `id` in use
 
     def copied(part: Any) -> Any:
-        if type(part) is tuple:
-            return tuple(map(copied, part))
+        if isinstance(part, tuple):
+            return tuple_like(part, map(copied, part))
         if isinstance(part, StructObject) and id(part) not in copies:
             fields = {name: copied(getattr(part, name)) for name, _ in part._km_type.fields}
             copies[id(part)] = make_struct(part._km_type, fields), part

@@ -16,6 +16,7 @@ from kernelmacro.interpreter.arrays.indexing import checked_key
 from kernelmacro.interpreter.numbers import convert, from_numpy, number_type
 from kernelmacro.language.vector import Vector
 from kernelmacro.model.layout import layout
+from kernelmacro.model.signature import tuple_like
 from kernelmacro.model.types import (
     BOOL,
     INT,
@@ -312,8 +313,8 @@ def detach(value: StructObject | Vector) -> None:
 
 def kept(value: Any) -> Any:
     """The value as a name or a field holds it: an array's element is a snapshot, unless it came as an argument."""
-    if type(value) in (tuple, list):
-        return tuple(map(kept, value))
+    if isinstance(value, tuple | list):
+        return tuple_like(value, map(kept, value))
     return own(value) if memory_of(value) is not None and borrows.borrow_of(value) is None else from_numpy(value)
 
 
@@ -321,8 +322,8 @@ def own(value: Any) -> Any:
     """The value, sharing no struct or vector with any other."""
     if not isinstance(value, _AGGREGATES):
         return value
-    if type(value) is tuple:
-        return tuple(map(own, value))
+    if isinstance(value, tuple):
+        return tuple_like(value, map(own, value))
     if isinstance(value, StructObject):
         return make_struct(value._km_type, {name: own(getattr(value, name)) for name, _ in value._km_type.fields})
     return type(value)(*value) if isinstance(value, Vector) else value
@@ -340,7 +341,7 @@ def coerce(value: Any, to: Type | None) -> Any:
         is_generic = isinstance(to.element, TypeVariable)
         return array_of(value, conversions.element_type(value) if is_generic else to.element, to.writable)
     if isinstance(to, TupleType):
-        return tuple(coerce(item, of) for item, of in zip(value, to.items, strict=True))
+        return tuple_like(value, (coerce(item, of) for item, of in zip(value, to.items, strict=True)))
     if isinstance(value, StructObject) or (isinstance(value, Vector) and type_of(value) == to):
         return value
     if isinstance(to, VectorType) and isinstance(to.length, int):

@@ -41,6 +41,8 @@ def literal(value: Any) -> str:
         return f"{'-' if math.copysign(1, value) < 0 else ''}{ABI}.np.{abs(value)}"
     if isinstance(value, int) and value.bit_length() > 64:
         return hex(value)  # Python limits the length of decimal integers
+    if value is ...:
+        return "..."
     if value is None or type(value) in (bool, int, float, str, bytes):
         return repr(value)
     raise TypeError(f"{value!r} has no literal")

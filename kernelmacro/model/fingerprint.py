@@ -73,6 +73,8 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     elif hasattr(type(value), "__km_type__"):
         yield from leaves({name: getattr(value, name) for name, _ in value.__km_type__.fields})
+    elif isinstance(value, slice):
+        yield from leaves(["slice", value.start, value.stop, value.step])
     elif isinstance(value, Mapping):
         yield from leaves(list(value.items()))
     elif isinstance(value, np.ndarray | np.generic | int | float | complex | str | bytes | range | None):

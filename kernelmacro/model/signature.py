@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
+from collections.abc import Iterable
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
 from kernelmacro.model.records import NamedTuple
@@ -21,8 +24,39 @@ class StructValue(NamedTuple):
     fields: tuple[tuple[str, Frozen], ...]
 
 
-# A compile-time value as plain data: None, a str, a Python or NumPy number, a Type (for every class or dtype), an
-# EnumMember, an ItemRef (a device function, or a generic struct without arguments), or a plain tuple of these.
+class SliceValue(NamedTuple):
+    start: Frozen
+    stop: Frozen
+    step: Frozen
+
+
+class NamedValue(NamedTuple):
+    """An instance of a named tuple."""
+
+    name: str
+    fields: tuple[str, ...]
+    items: tuple[Frozen, ...]
+
+
+def is_named_tuple(cls: object) -> bool:
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+@cache
+def tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+    return namedtuple(name, fields, rename=True)
+
+
+def tuple_like(model: object, items: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of the items, with the model's field names if it has any."""
+    cls: Any = type(model) if is_named_tuple(type(model)) else tuple
+    made: tuple[Any, ...] = tuple.__new__(cls, items)
+    return made
+
+
+# A compile-time value as plain data: None, `...`, a str, a Python or NumPy number, a Type (for every class or dtype),
+# an EnumMember, an ItemRef (a device function, or a generic struct without arguments), or a plain tuple, a NamedValue
+# or a SliceValue of these.
 Frozen: TypeAlias = Any
 
 # Values for type variables, Comptime parameters and Comptime extents, and for extents and scalars that `link` fixed.

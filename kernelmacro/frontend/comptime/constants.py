@@ -32,6 +32,7 @@ from kernelmacro.frontend.parse.names import assignment, dotted
 from kernelmacro.frontend.suggestions import for_undefined
 from kernelmacro.frontend.values import describe, enum_class
 from kernelmacro.model.diagnostics import did_you_mean
+from kernelmacro.model.signature import is_named_tuple
 from kernelmacro.model.types import SCALARS, EnumType
 
 # What annotations and signatures may name without an import.
@@ -39,6 +40,7 @@ IMPLICIT_NAMES = (
     *(name for name, scalar in SCALARS.items() if not scalar.weak),
     *("Array", "MutArray", "Comptime", "Float", "Int", "Complex", "Numeric", "Real", "Vector", "ceil_div"),
 )
+NAMED_TUPLE_MEMBERS = ("_replace", "_make", "_fields", "_asdict", "_field_defaults")
 _PLAIN_DATA = (int, float, complex, str, bytes, tuple, list, dict, range, np.ndarray, np.generic, np.dtype, np.ufunc)
 
 
@@ -112,7 +114,7 @@ def _check_syntax(scope: Environment, root: ast.expr) -> None:
     for node in ast.walk(root):
         if isinstance(node, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom):
             raise CodeFailed("it holds `:=`, `await` or `yield`")
-        if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_") and node.attr not in NAMED_TUPLE_MEMBERS:
             raise CodeFailed(f"it reads the private attribute `{node.attr}`")
         if isinstance(node, ast.Call) and scope.is_plain:
             raise CodeFailed(
@@ -126,8 +128,8 @@ def _pure(function: Any) -> Any:
     stands_for = getattr(function, "__km_value__", None)
     if function is TypeVar:
         raise CodeFailed("it is a TypeVar", "declare it after the function's name, as in `def f[T](...)`")
-    if function is namedtuple or function is NamedTuple:
-        raise CodeFailed("kernels cannot use named tuples", "use a `#[struct]` or a plain tuple")
+    if function is namedtuple or function is NamedTuple or is_named_tuple(function):
+        return function
     if isinstance(stands_for, FunctionItem):
         raise CodeFailed(
             f"it calls the device function `{name}`", f"mark `{name}` `#[comptime]`, or call it in the kernel"
@@ -137,7 +139,7 @@ def _pure(function: Any) -> Any:
     if isinstance(getattr(function, "__globals__", None), Namespace) or hasattr(owner, "__km_value__"):
         return function  # a lambda, or a struct's method
     home = getattr(function, "__module__", None) or ""
-    if isinstance(owner, _PLAIN_DATA) or owner in (int, float, dict):
+    if isinstance(owner, _PLAIN_DATA) or owner in (int, float, dict) or is_named_tuple(owner):
         is_pure = True
     elif home == "builtins":
         is_pure = name in PURE_BUILTINS
@@ -180,14 +182,29 @@ def unpack(target: ast.expr, value: Any) -> Iterator[tuple[str, Any]]:
             yield from unpack(part, item)
 
 
-def read_enum(scope: Environment, node: ast.ClassDef) -> Any:
-    """The class that stands for this enum, or None if the class is not an enum."""
+def read_class(scope: Environment, node: ast.ClassDef) -> Any:
+    """The class that stands for this enum or named tuple, or None if it is neither."""
     try:
         bases = [evaluate(scope, base) for base in node.bases if dotted(base)]
     except NotUsable:
         return None
-    if not any(isinstance(base, enum.EnumMeta) for base in bases):
-        return None
+    if any(base is NamedTuple for base in bases):
+        return _read_named_tuple(scope, node)
+    return _read_enum(scope, node, bases) if any(isinstance(base, enum.EnumMeta) for base in bases) else None
+
+
+def _read_named_tuple(scope: Environment, node: ast.ClassDef) -> Any:
+    """Its methods are left to the host, so none may change what a tuple's operators do."""
+    for method in node.body:
+        if isinstance(method, ast.FunctionDef) and method.name[:2] == "__" and method.name != "__repr__":
+            raise CodeFailed(f"kernels would not call its `{method.name}`", "make it a `#[struct]`")
+    fields = [statement for statement in node.body if isinstance(statement, ast.AnnAssign)]
+    defaults = [evaluate(scope, field.value) for field in fields if field.value]
+    with running(scope):
+        return namedtuple(node.name, [ast.unparse(field.target) for field in fields], defaults=defaults)
+
+
+def _read_enum(scope: Environment, node: ast.ClassDef, bases: list[Any]) -> Any:
     members: dict[str, Any] = {}
     for statement in node.body:
         targets, expression = assignment(statement) or ([], None)

@@ -32,14 +32,15 @@ from kernelmacro.frontend.comptime.purity import (
     is_self_contained_import,
     is_self_contained_value,
 )
-from kernelmacro.frontend.items import FunctionItem, KernelItem, NotUsable, StructConstant, StructItem
+from kernelmacro.frontend.items import FunctionItem, KernelItem, NotUsable, StructConstant, StructItem, Vectorised
 from kernelmacro.frontend.limits import deep_recursion
 from kernelmacro.frontend.parse.outline import Definition
 from kernelmacro.frontend.parse.sources import file_of
 from kernelmacro.frontend.values import as_type, describe, enum_class
 from kernelmacro.model import library
 from kernelmacro.model.layout import layout
-from kernelmacro.model.types import ScalarType, StructType, Type, VectorType, enum_type
+from kernelmacro.model.signature import is_named_tuple, tuple_like
+from kernelmacro.model.types import ScalarType, StructType, Type, VectorType, enum_type, scalar_type
 
 
 class ComptimeFunction:
@@ -201,8 +202,11 @@ def _subscript(item: StructItem, given: Any) -> Any:
 
 def to_host(value: Any, scope: Environment, in_function: bool = True) -> Any:
     """The value as plain Python sees it."""
-    if type(value) in (tuple, list):
-        return type(value)(to_host(item, scope, in_function) for item in value)
+    if type(value) in (tuple, list) or is_named_tuple(type(value)):
+        items = [to_host(item, scope, in_function) for item in value]
+        return items if type(value) is list else tuple_like(value, items)
+    if isinstance(value, Vectorised):
+        return np.vectorize(to_host(value.function, scope), [value.result.dtype] if value.result else None)
     if type(value) is dict:
         return {key: to_host(item, scope, in_function) for key, item in value.items()}
     if isinstance(value, ImportedModule):
@@ -243,7 +247,7 @@ def from_host(value: Any) -> Any:
             count += len(part)  # nested tuples that share their items can be exponentially large
             runaway.check_elements(count)
             runaway.tick()
-            return (tuple if isinstance(part, tuple) else list)(map(convert, part))
+            return tuple_like(part, map(convert, part)) if isinstance(part, tuple) else list(map(convert, part))
         if type(part) is dict:
             return {key: convert(item) for key, item in part.items()}
         return _single_from_host(part)
@@ -262,6 +266,11 @@ def _single_from_host(value: Any) -> Any:
         return members.get(value.name, value.value)
     if isinstance(value, enum.EnumMeta):
         return enum_class(enum_type(value)) if len(value.__members__) else value  # type: ignore[arg-type]
+    if isinstance(value, np.vectorize):
+        results = [scalar_type(np.dtype(each)) for each in value.otypes or ()]
+        if value.signature or value.excluded or results[1:] or None in results:
+            raise CodeFailed("a kernel's `np.vectorize` takes only a function and one number type in `otypes`")
+        return Vectorised(from_host(value.pyfunc), next(iter(results), None))
     if get_origin(value) in (language.Array, language.MutArray):
         element, *lengths = get_args(value)
         shape = tuple(map(_length, lengths)) or (None,)

@@ -20,11 +20,11 @@ import numpy as np
 from kernelmacro.frontend.comptime.host_code import CodeFailed, ComptimeFunction
 from kernelmacro.frontend.comptime.imported import ImportedModule
 from kernelmacro.frontend.comptime.purity import is_self_contained_value
-from kernelmacro.frontend.items import Item, NotUsable, StructConstant
+from kernelmacro.frontend.items import Item, NotUsable, StructConstant, Vectorised
 from kernelmacro.frontend.values import as_type, freeze
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.fingerprint import fingerprint, matches
-from kernelmacro.model.signature import Frozen
+from kernelmacro.model.signature import Frozen, is_named_tuple
 from kernelmacro.model.snapshot import ItemRef, Outcome
 from kernelmacro.model.types import enum_type, is_vector
 
@@ -134,6 +134,12 @@ def _as_data(value: Any, opaque: list[object], depth: int = 0) -> Any:
     if depth > 64:  # it holds itself
         opaque.append(value)
         return None
+    if is_named_tuple(value):
+        return parts(value.__name__, value._fields, value._field_defaults)
+    if is_named_tuple(type(value)):
+        return parts(value._asdict())
+    if isinstance(value, Vectorised):
+        return parts(value.function, value.result)
     if isinstance(value, tuple | list | np.ndarray):
         return parts(*(value.flat if isinstance(value, np.ndarray) else value))
     if isinstance(value, dict):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import builtins
 import enum
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from kernelmacro import language
+from kernelmacro.model.signature import is_named_tuple
 
 PURE_BUILTINS = {
     *("abs", "all", "any", "ascii", "bin", "bool", "bytes", "chr", "complex", "dict", "divmod", "enumerate", "filter"),
@@ -83,8 +84,16 @@ def is_self_contained_value(value: Any) -> bool:
         return is_self_contained_import(value.__name__)
     if not callable(value) or isinstance(value, enum.EnumMeta) or getattr(value, "__name__", "") == "<lambda>":
         return True  # a lambda is part of a constant expression, whose code is checked
+    if is_named_tuple(value) and value.__bases__ == (tuple,) and not _has_methods(value):
+        return True
     home = getattr(value, "__module__", None) or type(getattr(value, "__self__", value)).__module__
     return is_self_contained_import(home, getattr(value, "__name__", None))
+
+
+def _has_methods(named_tuple: type) -> bool:
+    members = (getattr(member, "fget", getattr(member, "__func__", member)) for member in vars(named_tuple).values())
+    homes = {member.__globals__["__name__"] for member in members if isinstance(member, FunctionType)}
+    return not homes <= {"collections", f"namedtuple_{named_tuple.__name__}"}
 
 
 def is_self_contained_code(root: ast.AST) -> bool:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from kernelmacro.model.instance import Instance, Site
 from kernelmacro.model.types import SCALARS
@@ -93,4 +96,22 @@ def _format(site: Site, words: Iterable[int]) -> str:
             values.append(number.python_type(complex(take("d"), take("d"))))
         else:
             values.append(number.python_type(take({"f": "d", "i": "q"}.get(number.kind, "Q"))))
-    return site.message.format(*values)
+    return site.message.format(*values, array=_Arrays(values))
+
+
+class _Arrays:
+    """Gives the array for a field such as `{array[f32 4 2 3?]}`: its type, its first value, and each axis.
+
+    A `?` marks an axis that may be shorter. Those lengths are the first values, and the elements follow.
+    """
+
+    def __init__(self, values: list[Any]) -> None:
+        self._values = values
+
+    def __getitem__(self, described: str) -> Any:
+        name, first, *axes = described.split()
+        remaining = iter(self._values[int(first) :])
+        used = tuple(slice(next(remaining) if axis.endswith("?") else None) for axis in axes)
+        shape = [int(axis.rstrip("?")) for axis in axes]
+        elements = [next(remaining) for _ in range(math.prod(shape))]
+        return np.array(elements, SCALARS[name].dtype).reshape(shape)[used]

@@ -11,7 +11,16 @@ from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from kernelmacro.model.signature import Bindings, EnumMember, Frozen, Generic, Signature
+from kernelmacro.model.signature import (
+    Bindings,
+    EnumMember,
+    Frozen,
+    Generic,
+    NamedValue,
+    Signature,
+    SliceValue,
+    tuple_class,
+)
 from kernelmacro.model.snapshot import ItemRef
 from kernelmacro.model.types import (
     INT,
@@ -37,6 +46,8 @@ def key(value: Any) -> Any:
     """Equal only for values that give the same instance: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(key, value)
+    if isinstance(value, slice):
+        return slice, *map(key, (value.start, value.stop, value.step))
     if isinstance(value, np.generic):
         return type(value), value.tobytes()
     return type(value), repr(value) if isinstance(value, float | complex) else value
@@ -67,8 +78,13 @@ def freeze(value: Any) -> Frozen:
         return value
     if isinstance(value, enum.Enum) and value.name in type(value).__members__:
         return EnumMember(enum_type(type(value)), value.name)
+    if value is ... or isinstance(value, NamedValue | SliceValue):
+        return value
+    if isinstance(value, slice):
+        return SliceValue(*map(freeze, (value.start, value.stop, value.step)))
     if isinstance(value, tuple):
-        return tuple(map(freeze, value))
+        parts = tuple(map(freeze, value))
+        return NamedValue(type(value).__name__, value._fields, parts) if hasattr(value, "_fields") else parts
     if isinstance(value, str):
         return str.__str__(value)
     if (number := type_of_number(value)) is not None:
@@ -109,6 +125,10 @@ def thaw(frozen: Frozen, namespace: Mapping[str, Any]) -> Any:
         return getattr(namespace.get(frozen.enum.name), frozen.name, frozen)
     if isinstance(frozen, ScalarType):
         return frozen.python_type
+    if isinstance(frozen, SliceValue):
+        return slice(*thaw(tuple(frozen), namespace))
+    if isinstance(frozen, NamedValue):
+        return tuple_class(frozen.name, frozen.fields)(*thaw(frozen.items, namespace))
     if isinstance(frozen, ItemRef):
         return items.find(frozen) or frozen
     return tuple(thaw(item, namespace) for item in frozen) if type(frozen) is tuple else frozen
@@ -118,6 +138,8 @@ def in_formula(frozen: Frozen) -> Any:
     """The value that a compile-time name has in a launch shape or a guard, where arithmetic is exact."""
     if isinstance(frozen, EnumMember):
         return dict(frozen.enum.members)[frozen.name] if frozen.enum.is_int else frozen
+    if isinstance(frozen, NamedValue):
+        return tuple_class(frozen.name, frozen.fields)(*in_formula(frozen.items))
     if type(frozen) is tuple:
         return tuple(map(in_formula, frozen))
     return frozen.item() if isinstance(frozen, np.generic) else frozen
@@ -138,6 +160,8 @@ def conform(frozen: Frozen, declared: Any) -> Frozen:
         value = member_value(frozen, declared)
         return EnumMember(declared, next(name for name, member in declared.members if member == value))
     if isinstance(declared, TupleType):
+        if isinstance(frozen, NamedValue):
+            return frozen._replace(items=conform(frozen.items, declared))
         if type(frozen) is not tuple or len(frozen) != len(declared.items):
             raise ArgumentError(f"expected {declared}, but got {shown(frozen)}")
         return tuple(map(conform, frozen, declared.items))

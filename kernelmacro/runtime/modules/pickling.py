@@ -10,7 +10,7 @@ import sys
 from typing import Any
 from weakref import WeakValueDictionary
 
-from kernelmacro.model.signature import EnumMember
+from kernelmacro.model.signature import EnumMember, NamedValue, SliceValue
 from kernelmacro.model.snapshot import ItemRef, Snapshot, Source
 from kernelmacro.model.types import (
     SCALARS,
@@ -29,6 +29,8 @@ _RECORDS: tuple[Any, ...] = (
     Snapshot,
     Source,
     EnumMember,
+    NamedValue,
+    SliceValue,
     EnumType,
     ArrayType,
     TupleType,

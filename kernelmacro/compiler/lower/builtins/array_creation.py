@@ -11,16 +11,16 @@ from kernelmacro.compiler.lower.arrays import broadcasting, creation, elementwis
 from kernelmacro.compiler.lower.arrays.creation import as_array
 from kernelmacro.compiler.lower.builtins.array_views import axis_argument
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
-from kernelmacro.compiler.lower.calling.numpy_calls import Vectorised, dtype_argument
+from kernelmacro.compiler.lower.calling.numpy_calls import dtype_argument
 from kernelmacro.compiler.lower.data import series
 from kernelmacro.compiler.lower.data.arithmetic import integer
 from kernelmacro.compiler.lower.data.constants import unlift
 from kernelmacro.compiler.lower.data.rearranging import number_if_single
 from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.storage.sweeps import ONE, ZERO, Length
-from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Static, Tuple, Value, is_none
+from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Closure, Static, Tuple, Value, is_none
 from kernelmacro.compiler.lower.values.numbers import as_number, counts_as_number
-from kernelmacro.frontend.items import NotUsable
+from kernelmacro.frontend.items import NotUsable, Vectorised
 from kernelmacro.model.promotion import promote_all
 from kernelmacro.model.types import F64, ScalarType
 
@@ -133,4 +133,7 @@ def _result_type(site: CallSite, *given: Value) -> Value:
 @builtin(np.vectorize)
 def _vectorize(site: CallSite, pyfunc: Value, otypes: Any = None) -> Value:
     is_one = isinstance(otypes, Tuple) and len(otypes.items) == 1
-    return Static(Vectorised(pyfunc, dtype_argument(otypes.items[0] if is_one else otypes)))
+    result = dtype_argument(otypes.items[0] if is_one else otypes)
+    if isinstance(pyfunc, Static):
+        return Static(Vectorised(pyfunc.value, result))
+    return Closure(Vectorised(None, result), (), (site.frame.saved(pyfunc),))

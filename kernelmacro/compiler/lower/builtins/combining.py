@@ -24,7 +24,7 @@ from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer
 from kernelmacro.compiler.lower.flow.forms import widest
 from kernelmacro.compiler.lower.storage.addresses import to_address
 from kernelmacro.compiler.lower.values import objects
-from kernelmacro.compiler.lower.values.kinds import Path, Static, Struct, Tuple, Value, Vector, View, is_none
+from kernelmacro.compiler.lower.values.kinds import Closure, Path, Static, Struct, Tuple, Value, Vector, View, is_none
 from kernelmacro.compiler.lower.values.leaves import leaves, map_leaves, origins_of
 from kernelmacro.compiler.lower.values.numbers import alternatives, as_number, counts_as_number
 from kernelmacro.compiler.lower.values.types import describe, type_of, type_value
@@ -176,7 +176,7 @@ def _zero(value: Value) -> Value:
 
 def _call(site: CallSite, f: Value, arguments: list[Value]) -> Value:
     frame, functions = site.frame, _functions()
-    if not isinstance(f, Static | Struct):
+    if not isinstance(f, Static | Struct | Closure):
         raise NotUsable(f"`f` must be a function, not {describe(f)}", "pass one that takes two values")
     with frame.writing([]) as block:
         result = call_function(frame, functions[site.name], [f, *arguments])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sized
@@ -12,6 +13,8 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler.lower.arrays import creation
+from kernelmacro.compiler.lower.arrays.reshaping import flattened
 from kernelmacro.compiler.lower.calling import operators, prelude
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
 from kernelmacro.compiler.lower.calling.functions import call_function, call_method
@@ -19,6 +22,7 @@ from kernelmacro.compiler.lower.data import bools, series
 from kernelmacro.compiler.lower.data.arithmetic import all_of, any_of, as_int, compile_time_int, compute, integer
 from kernelmacro.compiler.lower.data.constants import fold, is_compile_time, unlift
 from kernelmacro.compiler.lower.data.structs import method_of
+from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import (
     NONE,
     NOTHING_YET,
@@ -36,7 +40,10 @@ from kernelmacro.compiler.lower.values.kinds import (
 from kernelmacro.compiler.lower.values.numbers import as_number, is_number, is_scalar
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_of, type_value
 from kernelmacro.frontend.items import NotUsable
+from kernelmacro.model.signature import is_named_tuple
 from kernelmacro.model.types import BOOL, COMPLEX, FLOAT, INT, ScalarType, StructType
+
+_MOST_FACTORS = 16  # each is a level of loops
 
 
 @builtin(len)
@@ -102,6 +109,32 @@ def _zip(site: CallSite, *iterables: Value, strict: Any = False) -> Value:
         message = "zip() has arguments of the lengths {0} and {1}"
         frame.check(compute(frame, operator.eq, *lengths), "value", "ValueError", message, lengths)
     return Series("zip", parts)
+
+
+@builtin(itertools.product)
+def _product(site: CallSite, *iterables: Value, repeat: Any = 1) -> Value:
+    parts = [_sequence(site, items) for items in iterables]
+    for position, part in enumerate(parts):
+        if not (isinstance(part, Series) and part.kind == "range"):  # as in Python, its items are read now
+            parts[position] = site.frame.saved(objects.kept(_tuple(site, part)))
+    count = compile_time_int(site.frame, repeat, "`repeat`")
+    if not 0 <= count * len(parts) <= _MOST_FACTORS:
+        raise NotUsable(f"a product has from 0 to {_MOST_FACTORS} factors", "use another `repeat`")
+    return Series("product", tuple(parts * count)) if parts and count else Tuple((Tuple(()),))
+
+
+@builtin(np.ndindex)
+def _ndindex(site: CallSite, *shape: Value) -> Value:
+    lengths = creation.shape_argument(site.frame, shape[0] if len(shape) == 1 else Tuple(shape))
+    return _product(
+        site, *(Series("range", (integer(0), count.value, integer(1))) for count in lengths), repeat=integer(1)
+    )
+
+
+@builtin(np.ndenumerate)
+def _ndenumerate(site: CallSite, arr: Value) -> Value:
+    array = creation.as_array(site.frame, arr)
+    return Series("zip", (_ndindex(site, *array.shape), _sequence(site, flattened(site.frame, array))))
 
 
 @builtin(tuple)
@@ -187,6 +220,8 @@ def _count_bits(site: CallSite, number: Value, /) -> Value:
 def _type(site: CallSite, value: Value, /) -> Value:
     if isinstance(value, Static):
         return Static(type(value.value))
+    if isinstance(value, Tuple) and value.named:
+        return Static(value.named)
     known = None if isinstance(value, Tuple | AnyArray) else type_of(value)
     if known is None:
         raise NotUsable(f"`type` works on numbers, structs and vectors, not {describe(value)}", "an array has `.dtype`")
@@ -200,6 +235,9 @@ def _isinstance(site: CallSite, value: Value, classes: Value, /) -> Value:
     wanted, plain = named_type(classes), unlift(classes)
     if choices := get_args(plain):  # `int | float`
         return _isinstance(site, value, Tuple(tuple(map(Static, choices))))
+    if is_named_tuple(plain):  # a `Comptime` argument's class is known only by its names
+        own = value.named if isinstance(value, Tuple) else None
+        return ir.Const(own is not None and (own.__name__, own._fields) == (plain.__name__, plain._fields), BOOL)
     if wanted is None and (not isinstance(plain, type) or plain.__module__.startswith("kernelmacro")):
         kinds = {language.Array: isinstance(value, AnyArray), language.Vector: isinstance(value, Vector)}
         kinds[language.MutArray] = isinstance(value, View) and value.writable

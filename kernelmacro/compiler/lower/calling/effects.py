@@ -41,7 +41,7 @@ def places_in(arguments: Iterable[Value]) -> list[Place]:
 def by_place(value: Value) -> Value:
     """The argument with a Place for each element."""
     if isinstance(value, Tuple) and value.holds_objects:
-        return Tuple(tuple(map(by_place, value.items)))
+        return Tuple(tuple(map(by_place, value.items)), value.named)
     place = objects.as_place(value)
     return replace(place, argument_depth=len(place.path)) if isinstance(place, Place) else place
 
@@ -140,7 +140,11 @@ class Parameters:
 def _read(frame: Frame, value: Value) -> Value:
     if isinstance(value, Tuple) and any(isinstance(item, Place | Tuple) for item in value.items):
         items = tuple(_read(frame, item) for item in value.items)
-        return Tuple(items) if any(new is not old for new, old in zip(items, value.items, strict=True)) else value
+        return (
+            Tuple(items, value.named)
+            if any(new is not old for new, old in zip(items, value.items, strict=True))
+            else value
+        )
     return elements.read(frame, value)
 
 

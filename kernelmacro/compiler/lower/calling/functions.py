@@ -19,7 +19,7 @@ from kernelmacro.compiler.lower.data import bools, structs
 from kernelmacro.compiler.lower.data.arithmetic import any_of, compute
 from kernelmacro.compiler.lower.data.coercion import coerce, infer, instantiate
 from kernelmacro.compiler.lower.data.constants import as_table, is_compile_time
-from kernelmacro.compiler.lower.flow import alias_joins, changes, joins
+from kernelmacro.compiler.lower.flow import alias_joins, cells, changes, joins
 from kernelmacro.compiler.lower.flow.forms import filled, is_hole
 from kernelmacro.compiler.lower.flow.structure import simplified
 from kernelmacro.compiler.lower.lints import snapshots
@@ -32,6 +32,7 @@ from kernelmacro.compiler.lower.values.kinds import (
     NONE,
     Aggregate,
     AnyArray,
+    Closure,
     Lazy,
     Path,
     Place,
@@ -88,7 +89,7 @@ def _match_signature(
             if named_type(value) is None:
                 raise NotUsable(f"`{parameter.name}` must be a type, not {describe(value)}", "pass one, such as `f32`")
             decided.setdefault(str(parameter.type), value)
-        elif parameter.role == "comptime" and not isinstance(value, Struct) and not is_compile_time(value):
+        elif parameter.role == "comptime" and not isinstance(value, Struct | Closure) and not is_compile_time(value):
             remedy = "pass a constant, or take `Comptime` off the parameter"
             raise NotUsable(f"the parameter `{parameter.name}` must be known at compile time", remedy)
         elif isinstance(parameter.type, Type) and not isinstance(value, Place):
@@ -101,9 +102,14 @@ def _match_signature(
 
 
 def call_function(
-    frame: Frame, item: FunctionItem, arguments: Sequence[Value], keywords: Mapping[str, Value] | None = None
+    frame: Frame,
+    item: FunctionItem,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value] | None = None,
+    enclosed: Env | None = None,
 ) -> Value:
-    return _call(frame, item, arguments, keywords or {}, None, {})
+    """`enclosed` holds a nested function's defaults, and the enclosing names that it reads."""
+    return _call(frame, item, arguments, keywords or {}, None, {}, enclosed)
 
 
 def call_method(
@@ -134,16 +140,17 @@ def _call(
     keywords: Mapping[str, Value],
     owner: StructItem | None,
     known: Env,
+    enclosed: Env | None = None,
 ) -> Value:
     signature = _python_signature(item.node)
-    given = structs.bind_arguments(item.name, signature, arguments, keywords)
-    given = {name: aliases.as_held(value, frame.flow.env) for name, value in given.items()}
+    given = (enclosed or {}) | structs.bind_arguments(item.name, signature, arguments, keywords)
+    given = {name: aliases.as_held(cells.filled(frame, value), frame.flow.env) for name, value in given.items()}
     for name, parameter in signature.parameters.items():
         if name not in given:
             is_rest = parameter.kind is parameter.VAR_POSITIONAL
             given[name] = Tuple(()) if is_rest else frame.evaluate(parameter.default, item.scope, {})
     generics = _match_signature(frame, item.signature, given, owner.generics if owner else (), known)
-    unit, written = frame.unit, {name: given[name] for name in signature.parameters}
+    unit, written = frame.unit, {name: given[name] for name in (*signature.parameters, *(enclosed or ()))}
     given = {name: effects.by_place(value) if isinstance(value, Place) else value for name, value in written.items()}
     mark = unit.diagnostics.mark()
     specialisation, passed = _specialise(frame, item, given, generics)
@@ -171,13 +178,13 @@ def _call(
     result = effects.apply(frame, specialisation.effects, given, effects.places_in(written.values()), value)
     if isinstance(result, Unknown):
         raise Unresolved(result.compile_time)
-    return _returned(result)
+    return cells.emptied(frame, _returned(result))
 
 
 def _returned(value: Value) -> Value:
     """An array expression that was an argument goes back to its owner, and any other has none yet."""
     if isinstance(value, Tuple) and lazies_in(value):
-        return Tuple(tuple(_returned(item) for item in value.items))
+        return Tuple(tuple(_returned(item) for item in value.items), value.named)
     if isinstance(value, Lazy):
         return replace(value, owner=value.owner.removesuffix(_LENT) if value.owner.endswith(_LENT) else "", name="")
     return value
@@ -224,7 +231,8 @@ def _call_path(frame: Frame, item: FunctionItem, env: Env, generics: Env) -> Cal
     if item.scope is frame.unit.builtins_scope or is_library_code(item.scope):
         return CallPath(outer.lint_levels, chain, callers, outer.notes, pinned=frame.span)
     bindings = describe_bindings({name: env[name] for name in generics})
-    note = f"in `{item.name}({describe_arguments(env, generics)})`{bindings}, called at {frame.span}"
+    own = {name: env[name] for name in _python_signature(item.node).parameters}
+    note = f"in `{item.name}({describe_arguments(own, generics)})`{bindings}, called at {frame.span}"
     notes = (note, *outer.notes[: _MOST_NOTES - 2], *outer.notes[_MOST_NOTES - 2 :][-1:])
     return CallPath(_inherited(outer.lint_levels, item), chain, callers, notes)
 

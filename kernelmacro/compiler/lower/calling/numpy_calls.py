@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kernelmacro.compiler import operations
+from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.arrays import creation, elementwise, stores
 from kernelmacro.compiler.lower.calling import library
 from kernelmacro.compiler.lower.calling.builtin_registry import LOWERINGS
 from kernelmacro.compiler.lower.data.constants import is_compile_time
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.values import identity, objects
-from kernelmacro.compiler.lower.values.kinds import AnyArray, Static, Tensor, Value, is_none
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Lazy, Static, Tensor, Value, is_none
+from kernelmacro.compiler.lower.values.leaves import leaves, origins_of
 from kernelmacro.compiler.lower.values.types import describe, named_type
-from kernelmacro.frontend.items import NotUsable
+from kernelmacro.frontend.items import NotUsable, Vectorised
 from kernelmacro.model.types import ScalarType, scalar_type
 
 # A table would cost more than these do, or hide that they change an argument.
@@ -52,14 +53,6 @@ _MAY_GIVE_VIEWS = (
     ),
 )
 _NOT_AS_FUNCTIONS = ("sort", "resize", "partition", "put", "compress")  # these methods differ from their namesakes
-
-
-@dataclass(frozen=True)
-class Vectorised:
-    """What `np.vectorize` gives."""
-
-    callee: Value
-    result: ScalarType | None
 
 
 def is_numpys(function: Any) -> bool:
@@ -141,6 +134,7 @@ def in_type(frame: Frame, arguments: Sequence[Value], dtype: Value) -> list[Valu
 def on_each(
     frame: Frame,
     call: elementwise.Computation,
+    function: Value,
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],
     result: ScalarType | None = None,
@@ -149,5 +143,9 @@ def on_each(
         message = "a function that is applied to each element takes only arrays, numbers and constants, by position"
         raise NotUsable(message, "write a loop over the elements")
     arrays = [creation.as_array(frame, each) if creation.is_sequence(each) else each for each in arguments]
-    value = elementwise.mapped(frame, call, arrays)
+    function = objects.fresh(frame.saved(function), identity.Home("vectorised"))
+    value = elementwise.mapped(frame, call, [*arrays, function])
+    can_change = any(ir.is_writable(leaf) for leaf in leaves(function))
+    if isinstance(value, Lazy) and (can_change or (origins_of(function) and frame.unit.options.may_alias)):
+        value = sweeps.held(frame, value, "the result of a function that reads an enclosing `MutArray`")
     return value if result is None else elementwise.converted(frame, value, result)

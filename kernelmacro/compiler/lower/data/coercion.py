@@ -141,9 +141,9 @@ def coerce(
             wanted = VectorType(wanted.element, len(value.items))
         pairs = zip(value.items, types.members(wanted), strict=True)
         items = tuple(coerce(frame, item, inner, what, extents, truncates=truncates) for item, (_, inner) in pairs)
-        if isinstance(value, Struct):
-            return replace(value, items=items)
-        return as_vector(value, items) if isinstance(wanted, VectorType) else Tuple(items)
+        if isinstance(wanted, VectorType):
+            return as_vector(value, items)
+        return Tuple(items) if isinstance(value, Vector) else replace(value, items=items)
     raise NotUsable(f"{what} is `{wanted}`, and this is {describe(value)}", f"give it a `{wanted}`")
 
 

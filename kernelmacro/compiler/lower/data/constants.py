@@ -38,6 +38,7 @@ from kernelmacro.frontend.comptime import runaway
 from kernelmacro.frontend.items import NotUsable, StructConstant, StructItem
 from kernelmacro.frontend.limits import MAX_STATEMENTS, MAX_TABLE_ELEMENTS
 from kernelmacro.model.layout import layout
+from kernelmacro.model.signature import is_named_tuple
 from kernelmacro.model.types import ScalarType, VectorType, scalar_type
 
 
@@ -59,7 +60,7 @@ def lift(frame: Frame, thing: Any, name: str = "table") -> Value:
     if isinstance(thing, tuple | list):
         if len(thing) > MAX_STATEMENTS:
             raise NotUsable(f"this tuple is past the limit of {MAX_STATEMENTS:,} items", "use a NumPy array")
-        return Tuple(tuple(lift(frame, item, name) for item in thing))
+        return Tuple(tuple(lift(frame, item, name) for item in thing), _named_class(thing))
     if isinstance(thing, slice):
         return Slice(tuple(lift(frame, bound) for bound in (thing.start, thing.stop, thing.step)))
     if isinstance(thing, range):
@@ -76,6 +77,10 @@ def lift(frame: Frame, thing: Any, name: str = "table") -> Value:
         thing = thing if element is None or thing.length is None else VectorType(element, thing.length)
     precision.note_type(frame, named_type(Static(thing)))
     return Static(thing)
+
+
+def _named_class(items: Any) -> type | None:
+    return type(items) if is_named_tuple(type(items)) else None
 
 
 def table(frame: Frame, array: np.ndarray[Any, Any], name: str) -> View:
@@ -120,7 +125,7 @@ def unlift(value: Value) -> Any:
     if isinstance(value, ir.Const | Static):
         return value.value
     if isinstance(value, Tuple):
-        return tuple(map(unlift, value.items))
+        return tuple.__new__(value.named or tuple, map(unlift, value.items))
     if isinstance(value, Vector):
         return language.Vector(*map(unlift, value.items))
     if isinstance(value, Series) and value.kind == "range":
@@ -166,6 +171,6 @@ def fold(
 def _lift_result(frame: Frame, result: Any, name: str) -> Value:
     if isinstance(result, np.ndarray) and result.ndim and result.flags.writeable:
         return constant_array(frame, result, name)
-    if type(result) is tuple and any(isinstance(item, np.ndarray) for item in result):
-        return Tuple(tuple(_lift_result(frame, item, name) for item in result))
+    if isinstance(result, tuple) and any(isinstance(item, np.ndarray) for item in result):
+        return Tuple(tuple(_lift_result(frame, item, name) for item in result), _named_class(result))
     return lift(frame, result, name)

@@ -7,7 +7,7 @@ from functools import reduce
 
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.data import slices
-from kernelmacro.compiler.lower.data.arithmetic import compute, integer
+from kernelmacro.compiler.lower.data.arithmetic import compute, integer, product
 from kernelmacro.compiler.lower.data.rearranging import row
 from kernelmacro.compiler.lower.flow import alias_joins
 from kernelmacro.compiler.lower.flow.forms import hole_fillers, is_hole
@@ -37,6 +37,8 @@ def length(frame: Frame, items: Value) -> ir.Expr:
             stop = frame.reusable(select(rising, compute(frame, max, start, stop), compute(frame, min, start, stop)))
             _check_span(frame, start, stop, rising)
         return range_length(frame, start, stop, step)
+    if items.kind == "product":
+        return product(frame, [length(frame, part) for part in items.items])
     parts = items.items if items.kind == "zip" else items.items[:1]
     lengths = list(dict.fromkeys(length(frame, part) for part in parts)) or [integer(0)]
     return reduce(lambda a, b: compute(frame, min, a, b), lengths)
@@ -67,7 +69,7 @@ def holds_tuple(items: Value) -> bool:
 
 def most_items(frame: Frame, items: Value) -> int | None:
     """A bound on the length that is known at compile time."""
-    if isinstance(items, Series) and items.kind not in ("range", "tiles"):
+    if isinstance(items, Series) and items.kind not in ("range", "tiles", "product"):
         parts = items.items if items.kind == "zip" else items.items[:1]
         return min((n for part in parts if (n := most_items(frame, part)) is not None), default=None)
     with frame.writing([]):
@@ -92,6 +94,14 @@ def item(frame: Frame, items: Value, position: ir.Expr) -> Value:
         return slices.tile(frame, start, position, size.value, stop)
     if items.kind == "zip":
         return Tuple(tuple(item(frame, part, position) for part in items.items))
+    if items.kind == "product":
+        found: list[Value] = []
+        for part in reversed(items.items[1:]):
+            position, count = frame.reusable(position), frame.reusable(length(frame, part))
+            with frame.unchecked():  # there is an item, so no part is empty
+                found.insert(0, item(frame, part, frame.reusable(compute(frame, operator.mod, position, count))))
+                position = compute(frame, operator.floordiv, position, count)
+        return Tuple((item(frame, first, position), *found))
     if items.kind == "enumerate":
         start = as_number(items.items[1])
         number = position if start == integer(0) else operations.apply(frame, operator.add, [position, start])

@@ -81,6 +81,8 @@ def _require_changeable(identity: Identity) -> None:
         raise NotUsable(message, f"pass it in a `MutArray`, or {_A_COPY}")
     if identity.homes_of("constant"):
         raise NotUsable("this changes a constant or a default, which all threads and launches share", _A_COPY)
+    if identity.homes_of("vectorised"):
+        raise NotUsable("a vectorised function cannot change an enclosing object", "write a loop over the elements")
     for home in identity.homes_of("borrowed") + identity.homes_of("replaced"):
         message = f"this may change an element of `{home.name}`, and the compiler cannot tell whether it does"
         raise NotUsable(message, f"make the change through the parameter that is the element, or {_A_COPY}")

@@ -93,7 +93,7 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
     for other in values:
         if not same_form(first, other):
             remedy = "give it one kind of value on every path, or use two names"
-            if isinstance(first, Static) and isinstance(other, Static):
+            if isinstance(first, Static | kinds.Closure) and isinstance(other, Static | kinds.Closure):
                 remedy = "choose with a `Comptime` condition, or move the code that uses it into the branches"
             elif isinstance(first, Struct) and isinstance(other, Struct) and first.type.item == other.type.item:
                 remedy = f"name its types where it is made, as in `{other.type}(...)`"
@@ -105,6 +105,8 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
     if isinstance(first, Aggregate):
         columns = zip(*(value.items for value in values if isinstance(value, Aggregate)), strict=True)
         items = tuple(widest(frame, column, keeps, keeps_types=keeps_types) for column in columns)
+        if isinstance(first, kinds.Tuple) and len(set(map(_field_names, values))) > 1:
+            return kinds.Tuple(items)
         return replace(first, items=_lanes_of_one_type(items) if isinstance(first, kinds.Vector) else items)
     assert isinstance(first, View | Place)
     arrays = [value for value in values if isinstance(value, View | Place)]
@@ -128,6 +130,10 @@ def _with_variable(form: Value) -> Value:
         return replace(form, items=(_with_variable(form.elements),))
     assert isinstance(form, Elements)
     return Elements(hole(form.type), form.type) if is_hole(form.leaf) else form
+
+
+def _field_names(value: Value) -> tuple[str, ...]:
+    return value.named._fields if isinstance(value, kinds.Tuple) and value.named else ()
 
 
 def _pointee(array: View) -> object:
@@ -162,6 +168,8 @@ def same_form(first: Value, other: Value) -> bool:
         return same_struct(first.type, other.type)
     if isinstance(first, kinds.Series) and isinstance(other, kinds.Series) and first.kind != other.kind:
         return False
+    if isinstance(first, kinds.Closure) and isinstance(other, kinds.Closure):
+        return (first.function, first.cells) == (other.function, other.cells)
     if isinstance(first, Aggregate) and isinstance(other, Aggregate):
         return type(first) is type(other) and len(first.items) == len(other.items)
     return first is other

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from kernelmacro.frontend.parse.nested import Nested, defaults_of, outer_names
+
 
 class _Jumps(NamedTuple):
     """What is live where `break` and `continue` lead."""
@@ -18,12 +20,16 @@ class _Jumps(NamedTuple):
 class Liveness:
     """A set of names is the bits of an integer. A name that the code does not bind is needed everywhere."""
 
-    def __init__(self, body: list[ast.stmt], parameters: Iterable[str], results: Iterable[str] = ()) -> None:
+    def __init__(
+        self, body: list[ast.stmt], parameters: Iterable[str], results: Iterable[str] = (), shared: Iterable[str] = ()
+    ) -> None:
         self.assignments = Counter(parameters)
         given = list(self.assignments)
         for statement in body:
             self.assignments.update(_bound_names(statement))
         self._bits = {name: 1 << n for n, name in enumerate(self.assignments)}
+        nested = (node for statement in body for node in ast.walk(statement) if isinstance(node, Nested))
+        self.shared = frozenset(shared).union(*map(outer_names, nested))  # any call may read these
         # The caller sees the changes to a parameter that is never rebound.
         self._at_return = sum(map(self._bit, {*results, *(name for name in given if self.assignments[name] == 1)}))
         self._after: dict[ast.stmt, int] = {}
@@ -35,10 +41,10 @@ class Liveness:
         return name in self._bits
 
     def needed_after(self, statement: ast.stmt, name: str) -> bool:
-        return name not in self._bits or bool(self._after[statement] & self._bits[name])
+        return name not in self._bits or name in self.shared or bool(self._after[statement] & self._bits[name])
 
     def needed_at_head(self, loop: ast.stmt, name: str) -> bool:
-        return name not in self._bits or bool(self._head[loop] & self._bits[name])
+        return name not in self._bits or name in self.shared or bool(self._head[loop] & self._bits[name])
 
     def _bit(self, name: str) -> int:
         return self._bits.get(name, 0)
@@ -109,7 +115,9 @@ class Liveness:
 
 def _bound_names(root: ast.AST) -> Iterator[str]:
     in_generators: set[ast.AST] = set()
-    for node in ast.walk(root):
+    pending = [root]
+    for node in pending:
+        pending += defaults_of(node).values() if isinstance(node, Nested) else ast.iter_child_nodes(node)
         if isinstance(node, ast.comprehension):
             in_generators.update(ast.walk(node.target))
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

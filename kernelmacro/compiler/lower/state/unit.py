@@ -25,6 +25,11 @@ from kernelmacro.model.snapshot import ItemRef
 from kernelmacro.model.types import I32, I64, ArrayType, ScalarType, StructType, Type, members
 
 
+@dataclass(eq=False, kw_only=True)
+class NestedItem(FunctionItem):
+    homes: dict[str, int | None]  # of the enclosing names that it reads, as their Cells give them
+
+
 @dataclass
 class Unit:
     kernel: KernelItem
@@ -90,6 +95,7 @@ class Unit:
     def liveness(self, item: FunctionItem) -> Liveness:
         if item not in self._liveness:
             parameters = [part.arg for part in ast.iter_child_nodes(item.node.args) if isinstance(part, ast.arg)]
+            parameters += item.homes if isinstance(item, NestedItem) else ()
             self._liveness[item] = Liveness(item.node.body, parameters)
         return self._liveness[item]
 

@@ -13,7 +13,7 @@ from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.arrays.reshaping import flattened
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.functions import call_method
-from kernelmacro.compiler.lower.data import elements, fields, positions, slices, structs
+from kernelmacro.compiler.lower.data import elements, fields, named_tuples, positions, slices, structs
 from kernelmacro.compiler.lower.data.arithmetic import integer, product
 from kernelmacro.compiler.lower.data.constants import lift
 from kernelmacro.compiler.lower.data.rearranging import permuted, transposed
@@ -95,6 +95,12 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Value:
 
 
 def attribute(frame: Frame, base: Value, name: str) -> Value:
+    if name == "_fields" and (cls := named_tuples.class_of(base)):
+        return lift(frame, cls._fields)
+    if isinstance(base, Tuple) and base.named:
+        if name not in base.named._fields:
+            raise _missing(f"in a kernel, {describe(base)}", name, list(base.named._fields))
+        return base.items[int(base.named._fields.index(name))]
     if isinstance(base, Static):
         return _of_static(frame, base, name)
     if isinstance(base, AnyArray):
@@ -125,7 +131,7 @@ def attribute(frame: Frame, base: Value, name: str) -> Value:
     if isinstance(base, ir.Const) and not name.startswith("_") and hasattr(base.value, name):
         return lift(frame, getattr(base.value, name))
     if isinstance(base, Tuple) and not hasattr(tuple, name):
-        remedy = "a kernel's tuples have no field names: index it, or use a `#[struct]`"
+        remedy = "index it, or make it a named tuple on every path"
         raise NotUsable(_missing(describe(base), name, []).message, remedy)
     raise _missing(describe(base), name, ["real", "imag", "conjugate", "dtype"] if is_scalar(base) else [])
 

@@ -21,21 +21,23 @@ from kernelmacro.compiler.lower.arrays.elementwise import converted
 from kernelmacro.compiler.lower.calling import duplicates, library, numpy_calls, operators
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, call_builtin, has_lowering
 from kernelmacro.compiler.lower.calling.functions import call_extern, call_function, call_method
-from kernelmacro.compiler.lower.data import bools, elements, structs
+from kernelmacro.compiler.lower.data import bools, elements, named_tuples, structs
 from kernelmacro.compiler.lower.data.arithmetic import any_of, as_int, compute
 from kernelmacro.compiler.lower.data.constants import fold, is_compile_time
+from kernelmacro.compiler.lower.flow import cells
 from kernelmacro.compiler.lower.flow.mixed import for_each_type
 from kernelmacro.compiler.lower.lints import precision, snapshots
 from kernelmacro.compiler.lower.state import unsupported
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, decided_by_types, lowers
-from kernelmacro.compiler.lower.syntax import attributes, generators, text
+from kernelmacro.compiler.lower.syntax import attributes, closures, generators, text
 from kernelmacro.compiler.lower.syntax.conditions import as_tuple, with_tuples
 from kernelmacro.compiler.lower.syntax.expressions import listed
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import (
     NONE,
     AnyArray,
+    Closure,
     Mixed,
     Place,
     Static,
@@ -47,7 +49,7 @@ from kernelmacro.compiler.lower.values.kinds import (
 )
 from kernelmacro.compiler.lower.values.numbers import as_number, is_number
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_of
-from kernelmacro.frontend.items import ExternItem, FunctionItem, KernelItem, NotUsable
+from kernelmacro.frontend.items import ExternItem, FunctionItem, KernelItem, NotUsable, Vectorised
 from kernelmacro.model.types import BOOL, COMPLEX, ScalarType, StructType, Type, VectorType, real_type, scalar_type
 
 _SEQUENCE_METHODS = {"sum": sum, "min": min, "max": max, "any": any, "all": all}
@@ -89,6 +91,10 @@ def _call(frame: Frame, node: ast.Call) -> Value:
     except Unresolved:
         _arguments(frame, node)  # they may hold mistakes of their own
         raise
+    if isinstance(method, str):
+        return named_tuples.call_method(frame, method, *_arguments(frame, node, receiver))
+    if isinstance(callee, Closure):
+        return _dispatch(frame, node, *_arguments(frame, node, callee, callee.function))
     if isinstance(method, FunctionItem):
         return _call_on(frame, node, receiver, method)
     if method is not None:
@@ -123,7 +129,9 @@ def _with_generator(frame: Frame, node: ast.Call, callee: Static, items: ast.Gen
 
 
 def _method(frame: Frame, receiver: Value, name: str) -> Any:
-    """A struct's method, or the function that a built-in method stands for."""
+    """A struct's method, or the function that a built-in method stands for, or the name of a named tuple's."""
+    if named_tuples.has_method(receiver, name):
+        return name
     struct = receiver.type if isinstance(receiver, Struct | Place) else named_type(receiver)
     if isinstance(struct, StructType):
         method = structs.named_method(frame.unit.struct_item(struct, frame.scope), name)
@@ -149,6 +157,14 @@ def _call_on(frame: Frame, node: ast.Call, receiver: Value, method: FunctionItem
 
 
 def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value], keywords: Env) -> Value:
+    if isinstance(callee, Closure):
+        if isinstance(callee.function, Vectorised):
+            return _on_each(frame, node, callee.items[0], arguments, keywords, callee.function.result)
+        return closures.call(frame, callee, arguments, keywords)
+    if (special := structs.method_of(frame, callee, "__call__")) is not None:
+        return call_method(frame, special, callee, arguments, keywords)
+    if isinstance(callee, Static) and (cls := named_tuples.class_of(callee)):
+        return named_tuples.construct(frame, cls, arguments, keywords)
     function: Any = library.resolved(callee.value) if isinstance(callee, Static) else None
     if isinstance(function, KernelItem):
         raise unsupported.refusal_to_launch(function)
@@ -158,10 +174,10 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
     is_counted = written is np.arange and frame.unit.in_tiles  # a tile computes these sooner than it reads a table
     if not is_counted and numpy_calls.folds(written, [*arguments, *keywords.values()]):
         return objects.fresh(fold(frame, written, arguments, keywords))
-    if isinstance(function, numpy_calls.Vectorised):
-        return numpy_calls.on_each(frame, _EachCall(node, function.callee), arguments, keywords, function.result)
+    if isinstance(function, Vectorised):
+        return _on_each(frame, node, Static(function.function), arguments, keywords, function.result)
     if library.is_elementwise(function) and any(map(is_sequence, arguments)):
-        return numpy_calls.on_each(frame, _EachCall(node, callee), arguments, keywords)
+        return _on_each(frame, node, callee, arguments, keywords)
     if isinstance(function, FunctionItem):
         return call_function(frame, function, arguments, keywords)
     if isinstance(function, ExternItem):
@@ -191,11 +207,18 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
 
 @dataclass(frozen=True)
 class _EachCall:
-    node: ast.Call
-    callee: Value
+    """Its last operand is the function."""
 
-    def __call__(self, frame: Frame, numbers: Sequence[Value]) -> Value:
-        return _dispatch(frame, self.node, self.callee, list(numbers), {})
+    node: ast.Call
+
+    def __call__(self, frame: Frame, operands: Sequence[Value]) -> Value:
+        return _dispatch(frame, self.node, operands[-1], list(operands[:-1]), {})
+
+
+def _on_each(
+    frame: Frame, node: ast.Call, callee: Value, arguments: list[Value], keywords: Env, result: ScalarType | None = None
+) -> Value:
+    return numpy_calls.on_each(frame, _EachCall(node), cells.sealed(frame, callee), arguments, keywords, result)
 
 
 def _builtin(site: CallSite, arguments: list[Value], keywords: Env) -> Value:

@@ -11,7 +11,7 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kernelmacro.compiler.lower.flow import changes
+from kernelmacro.compiler.lower.flow import cells, changes
 from kernelmacro.compiler.lower.flow.structure import simplified
 from kernelmacro.compiler.lower.state.frame import Frame, NeverReturns
 from kernelmacro.compiler.lower.state.liveness import Liveness
@@ -19,6 +19,7 @@ from kernelmacro.compiler.lower.syntax.conditions import as_tuple
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import NOTHING_YET, Static, Value
 from kernelmacro.frontend.items import NotUsable
+from kernelmacro.frontend.parse.names import parameters_of
 
 
 class _Recipe(NamedTuple):
@@ -62,15 +63,18 @@ def consume(frame: Frame, consumer: Any, node: ast.GeneratorExp, start: Value | 
             frame.flow.env[f"result{suffix}"], body = frame.saved(objects.kept(start)), body[1:]
             changes.note_holder(frame, f"result{suffix}", start)
         frame.run(body)
-        name = _placed(ast.Name(f"result{suffix}", ast.Load()), node)
+        name = placed(ast.Name(f"result{suffix}", ast.Load()), node)
         result = frame.saved(frame.reference(name)) if frame.flow.reachable else None
     frame.extend(simplified(block))
     if result is None:
         raise NeverReturns
+    if any(cell.name.endswith(suffix) for cell in cells.cells_in(result)):
+        message = "these functions would all see the last value of the generator's variable"
+        raise NotUsable(message, "give each its own value as a default, as in `lambda x, k=k: ...`")
     return result
 
 
-def _placed(made: Any, at: ast.AST) -> Any:
+def placed(made: Any, at: ast.AST) -> Any:
     for part in ast.walk(made):
         if not hasattr(part, "lineno"):
             ast.copy_location(part, at)
@@ -84,6 +88,9 @@ def _as_loop(node: ast.GeneratorExp, consumer: Any) -> tuple[list[ast.stmt], Liv
     node, recipe = copy.deepcopy(node), RECIPES[consumer]
     own = {name.id for clause in node.generators for name in ast.walk(clause.target) if isinstance(name, ast.Name)}
     outside = set(ast.walk(node.generators[0].iter))  # which Python evaluates in the enclosing scope
+    for function in (part for part in ast.walk(node) if isinstance(part, ast.Lambda)):
+        hidden = {parameter.arg for parameter in parameters_of(function.args)}
+        outside |= {name for name in ast.walk(function.body) if isinstance(name, ast.Name) and name.id in hidden}
     for name in ast.walk(node):
         if isinstance(name, ast.Name) and name.id in own and name not in outside:
             name.id += f"'{suffix}"
@@ -108,7 +115,7 @@ def _as_loop(node: ast.GeneratorExp, consumer: Any) -> tuple[list[ast.stmt], Liv
         if consumer is tuple:  # a loop over a tuple is unrolled
             items = ast.Tuple([ast.Starred(items, ast.Load())], ast.Load())
         body = [ast.For(clause.target, items, body, [])]
-    body = [_placed(statement, node) for statement in (*parsed(recipe.before), *body, *parsed(recipe.after))]
+    body = [placed(statement, node) for statement in (*parsed(recipe.before), *body, *parsed(recipe.after))]
     names = {name.id for statement in body for name in ast.walk(statement) if isinstance(name, ast.Name)}
     kept = [name for name in names if not name.endswith(suffix) or name == f"result{suffix}"]
     return body, Liveness(body, names, kept), suffix

@@ -11,6 +11,7 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.arrays import creation
 from kernelmacro.compiler.lower.data import elements, slices
 from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer
+from kernelmacro.compiler.lower.data.constants import is_compile_time
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.storage.addresses import in_range
 from kernelmacro.compiler.lower.syntax.conditions import with_tuples
@@ -52,6 +53,8 @@ def key_of(frame: Frame, value: Value, node: ast.expr | None) -> Key:
         return [_as_part(frame, Index(value, has_leading_minus(node), node))]
     parts = node.elts if isinstance(node, ast.Tuple) else []
     written = parts if len(parts) == len(value.items) else [None] * len(value.items)
+    if not parts and is_compile_time(value) and any(isinstance(item, Slice) for item in value.items):  # from `np.s_`
+        return [_as_part(frame, Index(item, isinstance(item, ir.Const) and item.value < 0)) for item in value.items]
     pairs = zip(value.items, written, strict=True)
     return [_as_part(frame, Index(item, has_leading_minus(part), part)) for item, part in pairs]
 

@@ -18,6 +18,7 @@ from kernelmacro.compiler.lower.lints import precision
 from kernelmacro.compiler.lower.state.flow import Edge, Env, Loop
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, lowers
 from kernelmacro.compiler.lower.state.liveness import bound_names
+from kernelmacro.compiler.lower.syntax import nested_loops
 from kernelmacro.compiler.lower.syntax.assignments import assign, value_or_unknown
 from kernelmacro.compiler.lower.syntax.branches import branch, condition_or_stand_in
 from kernelmacro.compiler.lower.syntax.conditions import Condition, after, as_tuple
@@ -92,6 +93,9 @@ def _for(frame: Frame, node: ast.For) -> None:
         frame.flow.forget(undecided, item)
         _counted(frame, node, (integer(0), ir.Var("unknown", INT), integer(1)), lambda _: item, None)
         frame.flow.forget(undecided, item)
+        return
+    if isinstance(items, Series) and items.kind == "product":
+        nested_loops.run(frame, node, items)
         return
     with frame.at(node.iter):
         if isinstance(items, Static) and isinstance(items.value, type) and hasattr(items.value, "__members__"):

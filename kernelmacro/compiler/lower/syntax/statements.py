@@ -8,6 +8,7 @@ import builtins
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.data.coercion import coerce, instantiate
 from kernelmacro.compiler.lower.data.elements import value_of
+from kernelmacro.compiler.lower.flow import cells
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, lowers
 from kernelmacro.compiler.lower.syntax import text
 from kernelmacro.compiler.lower.syntax.assignments import value_or_unknown
@@ -48,6 +49,7 @@ def _returned(frame: Frame, node: ast.expr) -> Value:
             return value
         if frame.item is frame.unit.kernel:
             raise NotUsable("a kernel cannot return a value", "write the result to a `MutArray` parameter")
+        value = cells.sealed(frame, value)
         if frame.item.returns is None:
             return value
         wanted = instantiate(frame.item.returns, frame.generics)

@@ -21,7 +21,7 @@ from kernelmacro.compiler.lower.state.unsupported import refusal_to_launch
 from kernelmacro.compiler.lower.storage.addresses import in_range
 from kernelmacro.compiler.lower.syntax import array_indexing
 from kernelmacro.compiler.lower.syntax.keys import Bounds, Index, Key, checked_index, evaluate_key, from_start
-from kernelmacro.compiler.lower.values.kinds import AnyArray, Place, Series, Static, Tuple, Value, Vector
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Place, Series, Slice, Static, Tuple, Value, Vector
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_value
 from kernelmacro.frontend import composites
@@ -112,6 +112,9 @@ def _of_static(frame: Frame, base: Static, key: Key) -> Value:
         raise NotUsable("this is `None`, which cannot be indexed", "put it under `if ... is not None:`")
     if isinstance(base.value, KernelItem):
         raise refusal_to_launch(base.value)
+    if base.value is np.s_ or base.value is np.index_exp:
+        parts = [p.value if isinstance(p, Index) else Slice((p.start.value, p.stop.value, p.step.value)) for p in key]
+        return frame.saved(parts[0] if len(parts) == 1 and base.value is np.s_ else Tuple(tuple(parts)))
     if base.value in (language.Array, language.MutArray):
         return base
     given = key_value(key)

@@ -42,12 +42,12 @@ def updated_element(frame: Frame, target: ast.expr, value: ast.expr) -> dict[ast
 
 
 def _repeats(node: ast.AST, kind: type, text: str) -> Iterator[ast.expr]:
-    """The parts with that text, but none within a generator, which has its own names."""
+    """The parts with that text, but none within a generator or a lambda, which has its own names."""
     pending = [node]
     for part in pending:
         if isinstance(part, ast.expr) and type(part) is kind and ast.unparse(part) == text:
             yield part
-        elif not isinstance(part, ast.GeneratorExp):
+        elif not isinstance(part, ast.GeneratorExp | ast.Lambda):
             pending += ast.iter_child_nodes(part)
 
 

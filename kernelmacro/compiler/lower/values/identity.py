@@ -24,7 +24,7 @@ class Home(NamedTuple):
     was given as an argument; `origins` and `path` say where it lies. It is replaced once another has been stored there.
     """
 
-    kind: Literal["constant", "kernel parameter", "parameter", "snapshot", "borrowed", "replaced"]
+    kind: Literal["constant", "kernel parameter", "parameter", "snapshot", "borrowed", "replaced", "vectorised"]
     name: str = ""
     origins: frozenset[Hashable] = frozenset()
     path: tuple[str | int, ...] = ()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.values.identity import Identity
-from kernelmacro.frontend.items import NotUsable
+from kernelmacro.frontend.items import FunctionItem, NotUsable, Vectorised
 from kernelmacro.frontend.limits import MAX_STATEMENTS, MAX_TERMS
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.types import ScalarType, StructType, Type
@@ -30,6 +30,7 @@ NOTHING_YET = Static(object())  # joins with any value; a loop may start with it
 @dataclass(frozen=True)
 class Tuple:
     items: tuple[Value, ...]
+    named: Any = None  # its class, if it is a named tuple
     size: int = field(init=False, compare=False, repr=False)  # with the items of the tuples in it
     holds_objects: bool = field(init=False, compare=False, repr=False)  # whether an object may be in it
 
@@ -38,7 +39,7 @@ class Tuple:
         if size > MAX_STATEMENTS:
             raise NotUsable(f"this tuple is past the limit of {MAX_STATEMENTS:,} items", "use an array")
         object.__setattr__(self, "size", size)
-        holders = Vector | Struct | Series | Tensor
+        holders = Vector | Struct | Series | Tensor | Closure
         within = (item.holds_objects if isinstance(item, Tuple) else isinstance(item, holders) for item in self.items)
         object.__setattr__(self, "holds_objects", any(within))
 
@@ -64,7 +65,7 @@ class Struct:
 class Series:
     """A lazy sequence. Its items are the arguments of the built-in that made it."""
 
-    kind: Literal["range", "enumerate", "zip", "reversed", "tiles"]
+    kind: Literal["range", "enumerate", "zip", "reversed", "tiles", "product"]
     items: tuple[Value, ...]
 
 
@@ -72,6 +73,26 @@ class Series:
 class Slice:
     """Its items are the start, the stop and the step. A tile's are only its start and its length."""
 
+    items: tuple[Value, ...]
+
+
+class Cell(NamedTuple):
+    """A name that a nested function reads. `home` is the call depth of the function that can still assign it."""
+
+    name: str
+    home: int | None
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A nested function. Its items are the values of its cells, and then its defaults.
+
+    In a cell's home, its item is left empty, and each call fills it in. What `np.vectorize` makes of a value that is
+    not a constant is a closure too, with that value as its one item.
+    """
+
+    function: FunctionItem | Vectorised
+    cells: tuple[Cell, ...]
     items: tuple[Value, ...]
 
 
@@ -202,7 +223,7 @@ class Unreadable:
     remedy: str
 
 
-Aggregate: TypeAlias = Tuple | Vector | Struct | Series | Mixed | Slice | Tensor
+Aggregate: TypeAlias = Tuple | Vector | Struct | Series | Mixed | Slice | Tensor | Closure
 AnyArray: TypeAlias = View | Tensor | Lazy
 Value: TypeAlias = ir.Expr | Static | Aggregate | View | Lazy | Elements | Place | Unknown | Unreadable
 

@@ -10,7 +10,7 @@ from typing import TypeGuard
 import numpy as np
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.values.kinds import AnyArray, Mixed, Static, Value, View
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Closure, Mixed, Static, Value, View
 from kernelmacro.compiler.lower.values.types import describe, holding_type, type_of
 from kernelmacro.frontend.items import FunctionItem, NotUsable
 from kernelmacro.language.position import Position
@@ -42,7 +42,9 @@ def as_number(value: Value, role: str = "") -> ir.Expr:
         remedy = "derive the enum from `enum.IntEnum`"
     elif isinstance(value, Static) and isinstance(value.value, Position):
         remedy = "choose an axis, as in `.x`"
-    elif isinstance(value, Static) and (isinstance(value.value, FunctionItem) or inspect.isroutine(value.value)):
+    elif isinstance(value, Closure) or (
+        isinstance(value, Static) and (isinstance(value.value, FunctionItem) or inspect.isroutine(value.value))
+    ):
         remedy = "call it, with `()`"
     raise NotUsable(f"{role or 'this'} needs a number, not {describe(value)}", remedy or "give it a number")
 

@@ -9,7 +9,18 @@ from typing import TypeAlias
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.values.identity import Home, Identity
-from kernelmacro.compiler.lower.values.kinds import Aggregate, Path, Place, Series, Struct, Tensor, Tuple, Value, Vector
+from kernelmacro.compiler.lower.values.kinds import (
+    Aggregate,
+    Closure,
+    Path,
+    Place,
+    Series,
+    Struct,
+    Tensor,
+    Tuple,
+    Value,
+    Vector,
+)
 from kernelmacro.compiler.lower.values.leaves import map_leaves, member_keys
 from kernelmacro.model.types import StructType, VectorType
 
@@ -17,7 +28,7 @@ Object: TypeAlias = Struct | Vector | Tensor
 
 
 def holds_objects(value: Value | None) -> bool:
-    if isinstance(value, Series):
+    if isinstance(value, Series | Closure):
         return any(map(holds_objects, value.items))
     return value.holds_objects if isinstance(value, Tuple) else isinstance(value, Object)
 

@@ -9,6 +9,7 @@ from functools import reduce
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.values.kinds import (
     AnyArray,
+    Closure,
     Mixed,
     Place,
     Series,
@@ -71,6 +72,10 @@ def describe(value: Value) -> str:
     """The kind of value, for a message."""
     if isinstance(value, Series):
         return _with_article(value.kind)
+    if isinstance(value, Closure):
+        return "a nested function"
+    if isinstance(value, Tuple) and value.named:
+        return f"`{value.named.__name__}`"
     if isinstance(value, Slice):
         return "a `slice`"
     if isinstance(value, Mixed):
