@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.arrays.copies import without_needless_copies
 from kernelmacro.compiler.arrays.inlining import inlined
+from kernelmacro.compiler.arrays.ordering import ordered_for_the_host
 from kernelmacro.compiler.arrays.registers import in_registers
 from kernelmacro.compiler.arrays.rewriting import map_functions
 from kernelmacro.compiler.arrays.unrolling import unrolled
@@ -21,7 +22,10 @@ def expand_arrays(kernel: ir.Kernel) -> ir.Kernel:
         body = inlined(function.body, _passes_arrays)
         if _passes_arrays(function) or not any(map(_uses_arrays, walk.statements(body))):
             return replace(function, body=body)
-        body = unrolled(without_needless_copies(body), kernel.request)
+        body = without_needless_copies(body)
+        if kernel.request.options.tile is not None and not kernel.request.target.on_gpu:
+            body = ordered_for_the_host(body, kernel.request)
+        body = unrolled(body, kernel.request)
         return replace(function, body=in_registers(body, kernel.request.target))
 
     return replace(kernel, function=map_functions(kernel.function, expanded))

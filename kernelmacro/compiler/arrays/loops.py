@@ -22,33 +22,33 @@ from kernelmacro.model.instance import Request
 from kernelmacro.model.types import C64, C128, F32, F64, INT
 
 _BLOCK = 64  # terms that one lane adds in a row
+IN_A_ROW = 4 * _BLOCK  # the same where there are no lanes
 _LANE_BYTES = 128
-_WIDER = {F32: F64, C64: C128}
+WIDER = {F32: F64, C64: C128}
 _ZERO, _ONE = ir.Const(0, INT), ir.Const(1, INT)
 
 
-def _builder(sweep: ir.Sweep, request: Request) -> Builder:
+def builder_for(sweep: ir.Sweep, request: Request) -> Builder:
     return Builder(sweep.span, [], checked=False, strict_math=request.options.strict_math)
 
 
-def _apply(builder: Builder, function: Any, *operands: ir.Expr | int) -> ir.Expr:
+def apply(builder: Builder, function: Any, *operands: ir.Expr | int) -> ir.Expr:
     result = operations.apply(builder, function, [ir.Const(x, INT) if isinstance(x, int) else x for x in operands])
     assert not isinstance(result, tuple)
     return result
 
 
 @contextmanager
-def _loop(
+def loop(
     builder: Builder, start: ir.Expr, stop: ir.Expr, step: int = 1, counter: ir.Var | None = None
 ) -> Iterator[ir.Var]:
-    builder.emit(
-        loop := ir.For(builder.span, counter or ir.Var("k", INT), start, stop, ir.Const(step, INT), [], 1, True)
-    )
-    with builder.writing(loop.body):
-        yield loop.counter
+    counter = counter or ir.Var("k", INT)
+    builder.emit(written := ir.For(builder.span, counter, start, stop, ir.Const(step, INT), [], 1, True))
+    with builder.writing(written.body):
+        yield counter
 
 
-def _given(builder: Builder, body: ir.Block) -> ir.Expr:
+def given(builder: Builder, body: ir.Block) -> ir.Expr:
     *steps, last = body
     assert isinstance(last, ir.Give)
     builder.extend(steps)
@@ -58,18 +58,18 @@ def _given(builder: Builder, body: ir.Block) -> ir.Expr:
 def add_term(
     builder: Builder, sweep: ir.Reduce, total: ir.Var | ir.Load, body: ir.Block, *, is_first: bool = False
 ) -> None:
-    term = _given(builder, body)
+    term = given(builder, body)
     if is_first:
         _set(builder, total, term)
     else:
-        _combine(builder, sweep, total, term)
+        combine(builder, sweep, total, term)
 
 
-def _combine(builder: Builder, sweep: ir.Reduce, total: ir.Var | ir.Load, term: ir.Expr) -> None:
+def combine(builder: Builder, sweep: ir.Reduce, total: ir.Var | ir.Load, term: ir.Expr) -> None:
     _set(
         builder,
         total,
-        _apply(builder, getattr(np, sweep.operation), total, operations.cast(term, ir.number_type(total))),
+        apply(builder, getattr(np, sweep.operation), total, operations.cast(term, ir.number_type(total))),
     )
 
 
@@ -81,17 +81,17 @@ def _set(builder: Builder, target: ir.Var | ir.Load, value: ir.Expr) -> None:
 
 def as_sweeps(product: ir.Product, request: Request) -> ir.Block:
     """Each element of a product as a sum of its own."""
-    builder, of = _builder(product, request), product.target.type
+    builder, of = builder_for(product, request), product.target.type
     assert isinstance(of, ir.ArrayValue)
     rows, columns, depth = product.axes
     with builder.writing([]) as terms:
         left, right = (
-            operations.cast(builder.temporary(_given(builder, side)), of.element)
+            operations.cast(builder.temporary(given(builder, side)), of.element)
             for side in (product.left, product.right)
         )
-        builder.emit(ir.Give(product.span, _apply(builder, np.multiply, left, right)))
+        builder.emit(ir.Give(product.span, apply(builder, np.multiply, left, right)))
     total, zero = new_temporary(of.element), typed(0, of.element)
-    offset = _apply(builder, operator.add, _apply(builder, operator.mul, rows.counter, of.shape[1]), columns.counter)
+    offset = apply(builder, operator.add, apply(builder, operator.mul, rows.counter, of.shape[1]), columns.counter)
     body: ir.Block = [
         ir.Reduce(product.span, total, "add", zero, (depth,), terms),
         ir.Store(product.span, ir.Load(product.target, offset, (), of.element), total),
@@ -103,13 +103,13 @@ def as_sweeps(product: ir.Product, request: Request) -> ir.Block:
 
 
 def as_loops(sweep: ir.Each | ir.Reduce, request: Request) -> ir.Block:
-    builder = _builder(sweep, request)
+    builder = builder_for(sweep, request)
     if isinstance(sweep, ir.Reduce):
         _reduce(builder, sweep, on_host=not request.target.on_gpu)
         return builder.block
     with ExitStack() as nest:
         for axis in sweep.axes:
-            nest.enter_context(_loop(builder, _ZERO, axis.length, counter=axis.counter))
+            nest.enter_context(loop(builder, _ZERO, axis.length, counter=axis.counter))
         builder.extend(sweep.body)
     return builder.block
 
@@ -121,51 +121,51 @@ def _reduce(builder: Builder, sweep: ir.Reduce, *, on_host: bool) -> None:
     lanes = lanes if capacities[-1] is None or capacities[-1] >= lanes else 1
     is_long = None in capacities or math.prod(filter(None, capacities)) > _BLOCK * lanes * 2
     is_blocked = is_long and sweep.operation == "add" and of.kind in "fc"
-    total = ir.Var("total", _WIDER.get(of, of) if is_blocked else of)
+    total = ir.Var("total", WIDER.get(of, of) if is_blocked else of)
     _set(builder, total, operations.cast(sweep.identity, ir.number_type(total)))
     with ExitStack() as nest:
         for axis in outer:
-            nest.enter_context(_loop(builder, _ZERO, axis.length, counter=axis.counter))
+            nest.enter_context(loop(builder, _ZERO, axis.length, counter=axis.counter))
         if lanes > 1:
             _in_lanes(builder, sweep, total, lanes)
         elif is_blocked:
-            with _loop(builder, _ZERO, inner.length, _BLOCK * 4) as start:
+            with loop(builder, _ZERO, inner.length, IN_A_ROW) as start:
                 _in_a_row(
                     builder,
                     sweep,
                     total,
                     start,
-                    _apply(builder, min, _apply(builder, operator.add, start, _BLOCK * 4), inner.length),
+                    apply(builder, min, apply(builder, operator.add, start, IN_A_ROW), inner.length),
                 )
         else:
-            with _loop(builder, _ZERO, inner.length, counter=inner.counter):
+            with loop(builder, _ZERO, inner.length, counter=inner.counter):
                 add_term(builder, sweep, total, sweep.body)
     _set(builder, sweep.target, operations.cast(total, of))
 
 
 def _in_a_row(builder: Builder, sweep: ir.Reduce, total: ir.Var, start: ir.Expr, stop: ir.Expr) -> None:
     _set(builder, part := ir.Var("part", sweep.identity.type), sweep.identity)
-    with _loop(builder, start, builder.temporary(stop), counter=sweep.axes[-1].counter):
+    with loop(builder, start, builder.temporary(stop), counter=sweep.axes[-1].counter):
         add_term(builder, sweep, part, sweep.body)
-    _combine(builder, sweep, total, part)
+    combine(builder, sweep, total, part)
 
 
 def _in_lanes(builder: Builder, sweep: ir.Reduce, total: ir.Var, lanes: int) -> None:
     of, (counter, length, _) = sweep.identity.type, sweep.axes[-1]
     parts, count = ir.Buffer("parts", ir.Pointer(of, writable=True), "local", lanes), ir.Const(lanes, INT)
-    whole = builder.temporary(_apply(builder, operator.mul, _apply(builder, operator.floordiv, length, lanes), lanes))
-    with _loop(builder, _ZERO, whole, _BLOCK * lanes) as start:
-        with _loop(builder, _ZERO, count) as lane:
+    whole = builder.temporary(apply(builder, operator.mul, apply(builder, operator.floordiv, length, lanes), lanes))
+    with loop(builder, _ZERO, whole, _BLOCK * lanes) as start:
+        with loop(builder, _ZERO, count) as lane:
             _set(builder, ir.Load(parts, lane, (), of), sweep.identity)
-        stop = builder.temporary(_apply(builder, min, _apply(builder, operator.add, start, _BLOCK * lanes), whole))
-        with _loop(builder, start, stop, lanes) as first, _loop(builder, _ZERO, count) as lane:
-            index = builder.temporary(_apply(builder, operator.add, first, lane))
-            builder.assume(_apply(builder, operator.lt, index, length))
+        stop = builder.temporary(apply(builder, min, apply(builder, operator.add, start, _BLOCK * lanes), whole))
+        with loop(builder, start, stop, lanes) as first, loop(builder, _ZERO, count) as lane:
+            index = builder.temporary(apply(builder, operator.add, first, lane))
+            builder.assume(apply(builder, operator.lt, index, length))
             add_term(builder, sweep, ir.Load(parts, lane, (), of), another_iteration(sweep.body, {counter: index}))
         half = lanes
         while (half := half // 2) > 0:
-            with _loop(builder, _ZERO, ir.Const(half, INT)) as lane:
-                other = ir.Load(parts, _apply(builder, operator.add, lane, half), (), of)
-                _combine(builder, sweep, ir.Load(parts, lane, (), of), other)
-        _combine(builder, sweep, total, ir.Load(parts, _ZERO, (), of))
+            with loop(builder, _ZERO, ir.Const(half, INT)) as lane:
+                other = ir.Load(parts, apply(builder, operator.add, lane, half), (), of)
+                combine(builder, sweep, ir.Load(parts, lane, (), of), other)
+        combine(builder, sweep, total, ir.Load(parts, _ZERO, (), of))
     _in_a_row(builder, sweep, total, whole, length)

@@ -28,14 +28,14 @@ def in_registers(body: ir.Block, target: Target) -> ir.Block:
             and isinstance(node.pointer.type, ir.ArrayValue)
         ):
             offsets[node.pointer].append(node.offset)
+    whole = {each for call in walk.statements(body) if isinstance(call, ir.Intrinsic) for each in call.arguments}
     places = _Places()
     for statement in walk.statements(body):
         for array in walk.targets(statement):
             if isinstance(of := array.type, ir.ArrayValue) and array not in places.of:
                 choices = max((len(_candidates(offset, of.count)) for offset in offsets[array]), default=0)
-                places.add(
-                    array, of, in_variables=of.count <= MOST_IN_REGISTERS and choices <= _MOST_CHOICES[target.on_gpu]
-                )
+                is_small = of.count <= MOST_IN_REGISTERS and choices <= _MOST_CHOICES[target.on_gpu]
+                places.add(array, of, in_variables=is_small and array not in whole)
     return _without_first_zeros(rewritten(body, places.statement), places.zeros)
 
 
@@ -91,6 +91,8 @@ class _Places:
         match value:
             case ir.Load(ir.Var() as array, offset) if array in self.of:
                 return self._load(array, self._value(offset))
+            case ir.Var() if isinstance(place := self.of.get(value), ir.Buffer):
+                return place
         return walk.map_children(value, self._value)
 
     def _load(self, array: ir.Var, offset: ir.Expr) -> ir.Expr:

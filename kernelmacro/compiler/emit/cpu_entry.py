@@ -176,9 +176,11 @@ def _slope_and_rest(kernel: ir.Kernel, bound: Polynomial) -> str:
 def _stack_bytes(parts: Parts) -> int:
     """Room for one thread. A function needs its arrays, a word for each value at worst, and room for its callees."""
     needed: dict[ir.Function, int] = {}
+    in_tiles = parts.kernel.request.options.tile is not None
     for function in walk.functions(parts.kernel.function):
         nodes = walk.nodes_in(function.body)
         arrays = {node for node in nodes if isinstance(node, ir.Buffer) and node.space == "local"}
         own = 256 + 16 * len(nodes) + sum(2 * array.count * layout(array.type.element).itemsize for array in arrays)
-        needed[function] = own + sum(needed[callee] for callee in set(walk.callees(function.body)))
+        called = walk.callees(function.body)  # a tile's arrays are large, and each inlined call may get its own
+        needed[function] = own + sum(needed[callee] for callee in (called if in_tiles else set(called)))
     return needed[parts.kernel.function] + _SPARE_STACK + (_EXTERN_STACK if parts.externs else 0)

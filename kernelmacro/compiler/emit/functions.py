@@ -63,7 +63,9 @@ class FunctionWriter(Expressions):
         lines.add(f"__device__ {_INLINING[function.inline]} {returned} {OWN_NAME}({parameters_here}) {{", function.span)
         with lines.indented():
             for array in self._local_arrays:
-                lines.add(f"{program.type_name(array.type)[:-1]} {self.name(array)}[{max(array.count, 1)}];")
+                is_lined_up = program.kernel.request.options.tile is not None and not program.target.on_gpu
+                declared = f"{program.type_name(array.type)[:-1]} {self.name(array)}[{max(array.count, 1)}];"
+                lines.add("alignas(64) " * is_lined_up + declared)
             self._keep_stores_in_place(function.body)
             for statement in function.body:
                 self._statement(statement)

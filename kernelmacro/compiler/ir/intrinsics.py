@@ -136,5 +136,9 @@ define("is_swappable", "place -> bool", _PURE, _ZERO)
 define("keep_loop", "", Effect.VOLATILE, _ZERO)
 define("spend", "i32", Effect.PAUSES, _ZERO)
 
+# What a tile does on the host to matrices in its own buffers, which only it reaches. The constants are their strides.
+define("multiply_matrices", "*mut T, *T, *mut T, i32, i32, i32, bool", _UPDATES, Derivative.NONE, constants=(int,) * 3)
+define("transpose_matrix", "*mut T, *T, i32, i32", _UPDATES, _LINEAR, constants=(int, int))
+
 # These tell the race detector where an array lies.
 define("declare_argument declare_shared declare_local", "*any, integer, ...", Effect.VOLATILE, _ZERO, constants=(str,))

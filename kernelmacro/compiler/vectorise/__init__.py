@@ -48,6 +48,8 @@ def _split(kernel: ir.Kernel, signature: Signature, tidy: Callable[[ir.Kernel], 
     whole = interior = kernel.function
     if kernel.request.target != CPU or kernel.errors or Effect.MEETS in effects.of_function(whole):
         return kernel
+    if kernel.request.options.tile is not None:  # a tile has loops of its own
+        return kernel
     if sum(1 for _ in walk.every_statement(whole)) > _MOST_STATEMENTS:
         return kernel
     if bounds := guess_bounds(kernel, signature):
