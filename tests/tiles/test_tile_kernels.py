@@ -203,17 +203,16 @@ def test_lengths_are_known_to_agree(write, capsys):
         "attend.kpy",
         """
         #[device]
-        def scores(q, k, j):
+        def scores(q, keys, places):
             i = km.index()[1]
-            s = q[i] @ k[j].T
-            return np.where(np.arange(j.start, j.stop) <= np.arange(i.start, i.stop)[:, None], s, -np.inf)
+            return np.where(places <= np.arange(i.start, i.stop)[:, None], q[i] @ keys.T, -np.inf)
 
         #[kernel(over=(H, S), tile=(None, 96))]
         def attend[H, S](q: Array[f16, H, S, 64], k: Array[f16, H, S, 64], out: MutArray[f32, H, S, 64]):
             h, i = km.index()
             top, total = np.zeros((len(q[h, i]), 1), f32), np.zeros(out[h, i].shape, f32)
             for j in km.tiles(i.stop, 32):
-                s = scores(q[h], k[h], j)
+                s = scores(q[h], k[h, j], np.arange(j.start, j.stop))
                 top = np.maximum(top, s.max(axis=1, keepdims=True))
                 total = total * top + (s - top).astype(f16) @ k[h, j] + np.arange(64, dtype=f32)
             out[h, i] = total
