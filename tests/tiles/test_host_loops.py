@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-import kernelmacro as km
-
 rng = np.random.default_rng(14)
 EXHAUSTIVE = bool(os.environ.get("KERNELMACRO_TEST_EXHAUSTIVE"))
 
@@ -19,13 +17,14 @@ def whole_numbers(shape, dtype, order="C"):
     return np.repeat(numbers, 2, -1)[..., ::2] if order == "strided" else numbers.copy(order)
 
 
-PRODUCTS = [("cpu", bfloat16, "f4", "C", "F", (26, 64)), ("sanitize", "i1", "i4", "F", "C", (8, 21))]
+PRODUCTS = [("cpu", bfloat16, "f4", "C", "F", (26, 64)), ("sanitize", "i1", "i4", "F", "C", (40, 71))]
 PRODUCTS += EXHAUSTIVE * [
     ("cpu", "f4", "f4", "C", "C", (128, 256)),
     ("cpu", "f8", "f8", "F", "F", (7, 5)),
     ("cpu", "f2", "f4", "strided", "strided", (1, 40)),
     ("cpu", "i1", "i1", "F", "F", (70, 130)),
     ("cpu", "i2", "i8", "C", "C", (40, 1)),
+    ("cpu", "i1", "i4", "F", "C", (8, 21)),
     ("cpu", "c8", "c8", "C", "C", (8, 8)),
     ("cpu", "f4", "f4", "C", "C", (512, 512)),
 ]

@@ -79,6 +79,21 @@ def test_padding_never_shows_and_scalars_run_once(backend, load):
     assert (fault.value.lineno, fault.value.block) == (15, (2, 0, 0))
 
 
+def test_a_slice_past_an_arrays_end_is_clipped(load):
+    k = load("""
+        #[device]
+        def size(x, part):
+            return len(x[part])
+
+        #[kernel(over=1, tile=1)]
+        def k[N, M](long: Array[f32, N], short: Array[f32, M], out: MutArray[i64, 3, 3]):
+            for row, j in enumerate(km.tiles(N, 4)):
+                out[row] = size(long, j), size(short, j), len(short[j])
+    """).k
+    k(np.zeros(10, "f4"), np.zeros(5, "f4"), out := np.zeros((3, 3), "i8"))
+    assert out.tolist() == [[4, 4, 4], [4, 1, 1], [2, 0, 0]]
+
+
 @on_the_host
 def test_a_whole_axis_has_any_length(backend, load):
     k = load("""
@@ -203,16 +218,17 @@ def test_lengths_are_known_to_agree(write, capsys):
         "attend.kpy",
         """
         #[device]
-        def scores(q, keys, places):
+        def scores(q, k, j):
             i = km.index()[1]
-            return np.where(places <= np.arange(i.start, i.stop)[:, None], q[i] @ keys.T, -np.inf)
+            s = q[i] @ k[j].T
+            return np.where(np.arange(j.start, j.stop) <= np.arange(i.start, i.stop)[:, None], s, -np.inf)
 
         #[kernel(over=(H, S), tile=(None, 96))]
         def attend[H, S](q: Array[f16, H, S, 64], k: Array[f16, H, S, 64], out: MutArray[f32, H, S, 64]):
             h, i = km.index()
             top, total = np.zeros((len(q[h, i]), 1), f32), np.zeros(out[h, i].shape, f32)
             for j in km.tiles(i.stop, 32):
-                s = scores(q[h], k[h, j], np.arange(j.start, j.stop))
+                s = scores(q[h], k[h], j)
                 top = np.maximum(top, s.max(axis=1, keepdims=True))
                 total = total * top + (s - top).astype(f16) @ k[h, j] + np.arange(64, dtype=f32)
             out[h, i] = total

@@ -15,7 +15,7 @@ from dataclasses import replace
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.arrays import loops
 from kernelmacro.compiler.arrays.loops import apply, builder_for, loop
-from kernelmacro.compiler.arrays.packing import own_buffer, as_i32, at, capacity, is_worth_packing, packed
+from kernelmacro.compiler.arrays.packing import as_i32, at, capacity, is_worth_packing, own_buffer, packed
 from kernelmacro.compiler.arrays.rewriting import another_iteration, rewritten, substituted
 from kernelmacro.compiler.arrays.steps import Steps
 from kernelmacro.compiler.ir import walk
@@ -202,7 +202,9 @@ def _with_row_of_totals(builder: Builder, each: ir.Each, position: int, request:
             kind = loops.WIDER.get(of, of) if is_wide else of
             row = own_buffer(name, kind, strip.capacity or 0)
             with _each(builder, strip) as (column,):
-                builder.emit(ir.Store(each.span, ir.Load(row, column, (), kind), operations.cast(reduction.identity, kind)))
+                builder.emit(
+                    ir.Store(each.span, ir.Load(row, column, (), kind), operations.cast(reduction.identity, kind))
+                )
             return lambda column: ir.Load(row, column, (), kind)
 
         totals = new_row("totals", is_blocked)

@@ -48,7 +48,7 @@ def is_worth_packing(product: ir.Product) -> bool:
 
 def _stride(count: int, of: ScalarType) -> int:
     """An odd number of cache lines, so that the rows use every set of the cache."""
-    lines = ceil_div(count * of.bits // 8, _CACHE_LINE) | 1
+    lines: int = ceil_div(count * of.bits // 8, _CACHE_LINE) | 1
     return lines * _CACHE_LINE * 8 // of.bits
 
 

@@ -15,7 +15,7 @@ from kernelmacro.compiler.ir.builder import capacity_of, new_temporary
 from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.lower.calling import cases, effects
 from kernelmacro.compiler.lower.calling.notes import describe_arguments, describe_bindings
-from kernelmacro.compiler.lower.data import bools, structs
+from kernelmacro.compiler.lower.data import bools, slices, structs
 from kernelmacro.compiler.lower.data.arithmetic import any_of, compute
 from kernelmacro.compiler.lower.data.coercion import coerce, infer, instantiate
 from kernelmacro.compiler.lower.data.constants import as_table, is_compile_time
@@ -253,7 +253,9 @@ def _specialise(
     order, aliasing = effects.aliasing_of(given)
     numpy_bools = [parameter for parameter, leaf in passed.items() if bools.is_numpys(unit, leaf)]
     unit.evidence.numpy_bools.update(numpy_bools)
-    arguments = arguments, tuple(map(positions.get, numpy_bools))
+    whole = Tuple(tuple(env.values()))
+    of_tiles = slices.pass_on(frame, whole, _lengths(whole), passed) if unit.in_tiles else ()
+    arguments = arguments, tuple(map(positions.get, numpy_bools)), of_tiles
     key = item, call.pinned, arguments, order, aliasing, tuple(call.lint_levels.values())
     found = unit.specialisations.get(key)
     if (found is None and key in unit.specialisations) or len(call.chain) > MAX_SPECIALISATIONS:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Hashable, Iterator, Mapping
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.data.arithmetic import compute, integer
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.state.lengths import Unclipped
 from kernelmacro.compiler.lower.storage import sweeps
-from kernelmacro.compiler.lower.values.kinds import NONE, Slice, Value
+from kernelmacro.compiler.lower.values.kinds import NONE, Slice, Tuple, Value
+from kernelmacro.compiler.lower.values.leaves import leaves
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.model.types import INT
 
@@ -56,6 +58,40 @@ def _variable(frame: Frame, ambient_name: str, value: ir.Expr, capacity: int | N
     frame.emit(ir.Assign(frame.span, variable := ir.Var(ambient_name, INT, ambient=True, capacity=capacity), value))
     frame.unit.lengths.define(variable, value)
     return variable
+
+
+def pass_on(frame: Frame, arguments: Value, lengths: set[ir.Expr], passed: Mapping[ir.Var, ir.Expr]) -> Hashable:
+    """Tells a function's parameters what is known of the tiles among its arguments, and gives that as a key.
+
+    `arguments` and their `lengths` are as the function sees them, and `passed` has each parameter's value.
+    """
+    known, told = frame.unit.lengths, list[Hashable]()
+    parts = list(_tiles_in(arguments))
+    limits = [leaf for leaf in leaves(arguments) if leaf in lengths] if parts else []
+
+    def outside(leaf: ir.Expr) -> ir.Expr:
+        return passed.get(leaf, leaf) if isinstance(leaf, ir.Var) else leaf
+
+    for start, count in parts:
+        if start not in passed:
+            continue
+        for leaf, least in (start, 0), (count, 1):
+            told.append(holds := leaf in passed and known.is_at_least(outside(leaf), least))
+            if holds:
+                known.note_least(leaf, least)
+        stop = compute(frame, operator.add, outside(start), outside(count))
+        told.append(found := next((n for n, each in enumerate(limits) if known.is_at_most(stop, outside(each))), None))
+        if found is not None:
+            known.note_limit(compute(frame, operator.add, start, count), limits[found])
+    return tuple(told)
+
+
+def _tiles_in(value: Value) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+    if isinstance(value, Slice) and len(value.items) == 2:
+        yield as_number(value.items[0]), as_number(value.items[1])
+    elif isinstance(value, Tuple):
+        for item in value.items:
+            yield from _tiles_in(item)
 
 
 def distance(frame: Frame, start: ir.Expr, stop: ir.Expr) -> sweeps.Length | None:

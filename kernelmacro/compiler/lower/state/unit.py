@@ -22,7 +22,7 @@ from kernelmacro.model.diagnostics import CompileError, Diagnostic, Span
 from kernelmacro.model.instance import Request
 from kernelmacro.model.signature import Options
 from kernelmacro.model.snapshot import ItemRef
-from kernelmacro.model.types import I32, I64, ArrayType, ScalarType, StructType, Type, members
+from kernelmacro.model.types import I32, I64, INT, ArrayType, ScalarType, StructType, Type, members
 
 
 @dataclass(eq=False, kw_only=True)
@@ -62,9 +62,9 @@ class Unit:
 
     def is_ambient(self, leaf: ir.Expr) -> bool:
         """Whether it is a length or a position of a tile kernel's own, which means the same in every function."""
-        if not self.in_tiles:
+        if not self.in_tiles or leaf.type is not INT or len(nodes := walk.nodes(leaf)) > 3:
             return False
-        return all(n.ambient if isinstance(n, ir.Var) else isinstance(n, ir.Op | ir.Const) for n in walk.nodes(leaf))
+        return all(node.ambient if isinstance(node, ir.Var) else isinstance(node, ir.Op | ir.Const) for node in nodes)
 
     @property
     def address_type(self) -> ScalarType:
