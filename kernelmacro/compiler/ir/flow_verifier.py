@@ -17,8 +17,8 @@ def verify_flow(kernel: ir.Kernel, stage: Stage) -> None:
 
     Later, only some path need do so: `flatten` turns `a and b` into two branches, of which one implies the other.
     """
-    for function in walk.functions(kernel.function) if stage > Stage.ARRAYS else ():
-        flow = _Flow(on_every_path=stage is Stage.LOWERED)
+    for function in walk.functions(kernel.function):
+        flow = _Flow(on_every_path=stage <= Stage.LOWERED)
         flow.block(function.body, None if stage is Stage.CLAIMED else flow.bits(function.parameters), {ir.Return: []})
 
 
@@ -55,6 +55,11 @@ class _Flow:
             return self._join(self.block(statement.body, written, jumps | {statement.label: leaving}), *leaving)
         for operand in walk.operands(statement):
             written = self._join(*self._outcomes(operand, written, statement))
+        if isinstance(statement, ir.Sweep) and written is not None:
+            counters = self.bits(axis.counter for axis in statement.axes)
+            for body in walk.blocks(statement):
+                self.block(body, written | counters, {})
+            return written | self.bits(walk.targets(statement)) & ~counters
         if isinstance(statement, ir.Break | ir.Continue | ir.Leave | ir.Return):
             target = statement.label if isinstance(statement, ir.Leave) else type(statement)
             if target not in jumps:
