@@ -16,11 +16,17 @@ from typing import NamedTuple
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.analysis import effects
+from kernelmacro.compiler.arrays.inlining import inlined
 from kernelmacro.compiler.ir import walk
+from kernelmacro.compiler.vectorise.hoisting import with_loads_hoisted
 from kernelmacro.compiler.vectorise.long_loop import (
+    IsWanted,
     Level,
     RowValues,
     Spread,
+    has_scattered_access,
+    is_heavy_loop,
+    is_long_loop,
     levels_to_loop,
     long_loops,
     with_loop_inlined,
@@ -30,6 +36,7 @@ from kernelmacro.model.types import BOOL, I32, I64, ScalarType
 # A lane's status. Only _LOOPING is odd, as rows.h expects. After _ENDED comes one for each label that may be left.
 _RETURNED, _LOOPING, _ENDED = 0, 1, 2
 _MOST_ARRAYS, _MOST_LANES = 24, 1024
+_MOST_INLINED_LEVELS = 3
 _EFFECTS = (ir.Check, ir.Print, ir.Intrinsic)
 
 
@@ -40,13 +47,19 @@ class Lockstep(NamedTuple):
 
 def in_lockstep(kernel: ir.Kernel, function: ir.Function) -> Lockstep | None:
     """The function's phases, if it has one long loop that is likely to gain by it."""
-    if len(list(islice(long_loops(function.body), 2))) != 1:
+    is_wanted: IsWanted = is_long_loop
+    if not any(long_loops(function.body, is_wanted)) and has_scattered_access(kernel, function):
+        is_wanted = is_heavy_loop
+    if len(list(islice(long_loops(function.body, is_wanted), 2))) != 1:
         return None
-    body = with_loop_inlined(function.body)
-    levels = levels_to_loop(body)
+    body = with_loop_inlined(function.body, is_wanted)
+    for _ in range(_MOST_INLINED_LEVELS):  # so that the loop's loads are in sight
+        body = inlined(body, _only_reads)
+    body = with_loads_hoisted(kernel, body, levels_to_loop(body, is_wanted))
+    levels = levels_to_loop(body, is_wanted)
     nodes = walk.nodes_in(body)
     has_own_memory = any(isinstance(node, ir.Buffer) and node.space == "local" for node in nodes)
-    if has_own_memory or levels[-1].statement is not next(long_loops(body)):
+    if has_own_memory or levels[-1].statement is not next(long_loops(body, is_wanted)):
         return None
     cutter = _Cutter(kernel, body, levels)
     return cutter.phases(function) if cutter.is_worthwhile() else None
@@ -78,6 +91,10 @@ def _can_recount(loop: ir.For) -> bool:
 def _is_pure(function: ir.Function) -> bool:
     """Whether it only computes, and touches no memory."""
     return not effects.of_function(function) and not any(isinstance(n, ir.Load) for n in walk.every_node(function))
+
+
+def _only_reads(function: ir.Function) -> bool:
+    return not effects.of_function(function) and not _is_pure(function)
 
 
 class _Cutter:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.vectorise.polynomial import row_leaves
-from kernelmacro.model.types import ScalarType
+from kernelmacro.model.types import F32, F64, ScalarType
 
 _MOST_UNROLLED_ITERATIONS = 16  # the host compiler unrolls a shorter loop, and then vectorises the loop over threads
+_HEAVY = 32  # operations on floats in one iteration
+IsWanted = Callable[[ir.Statement], bool]
 
 
 class Spread(IntEnum):
@@ -29,38 +31,58 @@ class Level(NamedTuple):
     after: ir.Block
 
 
-def long_loops(block: ir.Block) -> Iterator[ir.Statement]:
+def long_loops(block: ir.Block, is_wanted: IsWanted) -> Iterator[ir.Statement]:
     """Those of the functions that it calls too, once for each call."""
     for statement in walk.statements(block):
-        if _is_long_loop(statement):
+        if is_wanted(statement):
             yield statement
         elif isinstance(statement, ir.Call) and isinstance(callee := statement.function, ir.Function):
             # Testing first avoids following every chain of calls, which may take exponential time.
             reached = walk.every_statement(callee)
-            if any(map(_is_long_loop, reached)):
-                yield from long_loops(callee.body)
+            if any(map(is_wanted, reached)):
+                yield from long_loops(callee.body, is_wanted)
 
 
-def _is_long_loop(statement: ir.Statement) -> bool:
+def is_long_loop(statement: ir.Statement) -> bool:
     match statement:
         case ir.For(start=ir.Const(start), stop=ir.Const(stop), step=ir.Const(step)):
             return (int(stop) - int(start)) / int(step) > _MOST_UNROLLED_ITERATIONS
     return isinstance(statement, ir.For | ir.While)
 
 
-def with_loop_inlined(block: ir.Block) -> ir.Block:
+def is_heavy_loop(statement: ir.Statement) -> bool:
+    """A short loop with so much arithmetic that it repays gathering its values into lanes."""
+    if not isinstance(statement, ir.For):
+        return False
+    nodes = walk.nodes_in(statement.body)
+    return sum(isinstance(node, ir.Op) and node.type in (F32, F64) for node in nodes) >= _HEAVY
+
+
+def has_scattered_access(kernel: ir.Kernel, function: ir.Function) -> bool:
+    """Whether its strides keep the host compiler from vectorising the loop over threads as a whole."""
+    body = with_loop_inlined(function.body, is_heavy_loop)
+    values = RowValues(kernel, body, [Level(body, ir.Return(function.span), [])])
+    loads = (node for node in walk.nodes_in(body) if isinstance(node, ir.Load))
+    return any(values.spread(load.pointer) + values.spread(load.offset) > Spread.CONSECUTIVE for load in loads)
+
+
+def with_loop_inlined(block: ir.Block, is_wanted: IsWanted) -> ir.Block:
     """The block with the calls that lead to a long loop replaced by their bodies."""
     out: ir.Block = []
     for statement in block:
         callee = statement.function if isinstance(statement, ir.Call) else None
-        if isinstance(statement, ir.Call) and isinstance(callee, ir.Function) and any(long_loops(callee.body)):
+        if (
+            isinstance(statement, ir.Call)
+            and isinstance(callee, ir.Function)
+            and any(long_loops(callee.body, is_wanted))
+        ):
             passed = zip(callee.parameters, statement.arguments, strict=True)
             out += (
                 ir.Assign(statement.span, parameter, value) for parameter, value in passed if value is not parameter
             )
-            out += _returning_to(statement, with_loop_inlined(callee.body))
+            out += _returning_to(statement, with_loop_inlined(callee.body, is_wanted))
         else:
-            out.append(walk.map_blocks(statement, with_loop_inlined))
+            out.append(walk.map_blocks(statement, lambda inner: with_loop_inlined(inner, is_wanted)))
     return out
 
 
@@ -81,13 +103,18 @@ def _returning_to(call: ir.Call, body: ir.Block) -> ir.Block:
     return [ir.Labelled(call.span, label, change(body))] if is_left else change(body)
 
 
-def levels_to_loop(block: ir.Block) -> list[Level]:
+def levels_to_loop(block: ir.Block, is_wanted: IsWanted) -> list[Level]:
     """From the outermost block inwards. Only the last statement is a loop, though it may be a short one."""
-    at, statement = next((at, each) for at, each in enumerate(block) if any(long_loops([each])))
+    at, statement = next((at, each) for at, each in enumerate(block) if any(long_loops([each], is_wanted)))
     level = Level(block[:at], statement, block[at + 1 :])
     if isinstance(statement, ir.While | ir.For):
         return [level]
-    return [level, *levels_to_loop(next(inner for inner in walk.blocks(statement) if any(long_loops(inner))))]
+    return [
+        level,
+        *levels_to_loop(
+            next(inner for inner in walk.blocks(statement) if any(long_loops(inner, is_wanted))), is_wanted
+        ),
+    ]
 
 
 class RowValues:
