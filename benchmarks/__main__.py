@@ -20,6 +20,7 @@ HERE = Path(__file__).resolve().parent
 MODULES = (
     "sass",
     "cpu",
+    "arrays",
     "functions",
     "monte_carlo",
     "sanitize",

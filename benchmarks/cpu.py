@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -13,11 +12,10 @@ from typing import Any
 import numpy as np
 
 import kernelmacro as km
-from benchmarks.harness import OURS, Row, alternate, installed, race, timer
+from benchmarks.harness import OURS, Row, alternate, installed, race, settled, timer
 from benchmarks.workloads import FOLDERS, WORKLOADS, Workload
 
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Numba reads it once, when it is imported
-_SETTLING = 0.02  # seconds for which idle workers, ours or OpenMP's, may still spin on the cores
 
 
 @cache
@@ -39,11 +37,6 @@ def _against_numba(title: str, ours: str, theirs: str, work: Workload, *, has_ta
         from benchmarks.cpu_peers import with_numba
 
         launches["Numba"] = partial(getattr(with_numba, theirs), *work.arguments)
-
-    def settled(launch: Callable[[], object]) -> float:
-        time.sleep(_SETTLING)
-        launch()
-        return timer(launch, calls=3)()
 
     with km.backend("cpu"):
         for name, launch in launches.items():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,21 +12,15 @@ from typing import Any
 import numpy as np
 
 import kernelmacro as km
-from benchmarks.harness import OURS, Row, alternate, installed, timer
+from benchmarks.harness import OURS, Row, alternate, installed, settled
 
 KERNELS = Path(__file__).with_name("kernels") / "functions.kpy"
 COUNT = 1 << 20
-_SETTLING = 0.02  # seconds for which idle workers, ours or OpenMP's, may still spin on the cores
 
 
 def _compared(
     title: str, launches: dict[str, Callable[[], object]], result: Any, expected: Any, **targets: float
 ) -> Row:
-    def settled(launch: Callable[[], object]) -> float:
-        time.sleep(_SETTLING)
-        launch()
-        return timer(launch, calls=3)()
-
     tolerance = 1000 * np.finfo(result.dtype).eps
     with km.backend("cpu"):
         for name, launch in launches.items():

@@ -113,6 +113,13 @@ def timer(function: Callable[[], object], calls: int = 1) -> Callable[[], float]
     return measure
 
 
+def settled(launch: Callable[[], object]) -> float:
+    """The seconds that a launch on several cores takes, once other contenders' workers have stopped spinning."""
+    time.sleep(0.02)
+    launch()
+    return timer(launch, calls=3)()
+
+
 def installed(module: str) -> bool:
     """Whether a peer can be imported. A missing one is named on stderr, and the caller leaves it out."""
     found = importlib.util.find_spec(module) is not None

@@ -42,7 +42,7 @@ def _compare(folder: Path) -> Iterator[Row]:
 
     with ThreadPoolExecutor() as threads:
         ours = list(threads.map(lambda kernel: cost(kernel.cuda_source, kernel.entry_point), kernels.values()))
-        theirs = list(threads.map(lambda name: cost(_only(name, by_hand), name), kernels))
+        theirs = list(threads.map(lambda name: cost(only(name, by_hand), name), kernels))
     for name, (_, mine), (_, other) in zip(kernels, ours, theirs, strict=True):
         yield Row(f"`{name}`", "instructions", {OURS: [mine], BY_HAND: [other]}, {BY_HAND: 1.5}, in_chart=False)
     for place, unit in enumerate(["registers", "instructions"]):
@@ -51,7 +51,7 @@ def _compare(folder: Path) -> Iterator[Row]:
         yield Row(title, unit, {OURS: [mine_mean], BY_HAND: [other_mean]}, {BY_HAND: 1.1})
 
 
-def _only(name: str, source: str) -> str:
+def only(name: str, source: str) -> str:
     """The source with its other kernels made unused templates, which nvcc does not spend time on."""
     lines = source.splitlines()
     return "\n".join(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.sparse
 import scipy.special
 from PIL import Image
@@ -67,15 +68,42 @@ def test_mandelbrot(backend):
 
 def test_nbody(backend):
     module = example("nbody")
-    count = 3 if backend == "python" else 70  # more than a tile, where that is quick
-    bodies = module.cloud(count)
-    position = np.stack([bodies["position"][axis] for axis in "xyz"], 1).astype("f8")
-    offsets = position[None] - position[:, None]
-    pulls = offsets * ((offsets**2).sum(2, keepdims=True) + module.SOFTENING) ** -1.5 / count
-    after = module.simulate(bodies, 1, 0.5)
-    for k, axis in enumerate("xyz"):
-        np.testing.assert_allclose(after["velocity"][axis], 0.5 * pulls.sum(1)[:, k], atol=1e-5)
-        np.testing.assert_allclose(after["position"][axis], (position + 0.25 * pulls.sum(1))[:, k], atol=1e-5)
+    count = 3 if backend == "python" else 70  # more than a block, where that is quick
+    positions, velocities, masses = module.cloud(count)
+    offsets = positions[None] - positions[:, None].astype("f8")
+    pulls = (offsets * ((offsets**2).sum(2, keepdims=True) + module.SOFTENING) ** -1.5 / count).sum(1)
+    moved, speeds = module.simulate(positions, velocities, masses, 1, 0.5)
+    np.testing.assert_allclose(speeds, 0.5 * pulls, atol=1e-5)
+    np.testing.assert_allclose(moved, positions + 0.25 * pulls, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_molecular_dynamics(backend):
+    module = example("molecular_dynamics")
+    x, box = module.crystal(5)
+    x = (x + np.random.default_rng(0).normal(0, 0.05, x.shape)) % box
+    offsets = x[:, None] - x[None]
+    offsets -= box * np.rint(offsets / box)
+    squares = (offsets**2).sum(2)
+    inverse = 1 / np.where((squares > 0) & (squares < module.CUTOFF**2), squares, np.inf)
+    system = module.System(x, np.zeros_like(x), box)
+    expected = (offsets * (24 * inverse**4 * (2 * inverse**3 - 1))[..., None]).sum(1)
+    np.testing.assert_allclose(system.forces.numpy(), expected, atol=1e-9)
+    before = system.energy()
+    system.run(20 if backend == "cpu" else 2, 0.0005)
+    assert system.energy() == pytest.approx(before, rel=1e-4) and system.velocities.numpy().any()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_conjugate_gradients(backend):
+    module = example("conjugate_gradients")
+    expected = np.zeros((9, 8))
+    expected[1:-1, 1:-1] = np.random.default_rng(0).normal(size=(7, 6))
+    sources = np.zeros_like(expected)
+    sources[1:-1, 1:-1] = -scipy.ndimage.laplace(expected)[1:-1, 1:-1]
+    found, steps = module.solve(sources)
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+    assert steps <= 42  # the number of unknowns
 
 
 def test_reduce_and_scan(backend, random):
@@ -134,7 +162,7 @@ def traced(module, spheres, origin, direction):
 
 def test_ray_tracer(backend):
     module, image, eye = example("ray_tracer"), np.zeros((12, 18, 3), "u1"), np.array([0.1, 1.7, -5.2])
-    module.render(module.scene(), module.Vec(*eye), image)
+    module.render(module.scene(), tuple(eye), image)
     for y, x in np.ndindex(12, 18):
         direction = np.array([x - 9, 4 - y, 12.0])
         expected = 255 * np.sqrt(traced(module, module.scene(), eye, direction / np.linalg.norm(direction)))

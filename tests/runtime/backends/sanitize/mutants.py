@@ -63,13 +63,16 @@ def _floats(*shape, dtype="f4"):
 
 
 EXAMPLES = {
+    "conjugate_gradients": lambda m: m.solve(np.pad(_floats(3, 4, dtype="f8"), 1)),
     "half_precision": lambda m: m.norm_softmax(*(_floats(*s, 150, dtype="f2") for s in [(2,), (), (), (2,)])),
     "heat": lambda m: m.diffuse(_floats(9, 37), 2),
     "histogram": lambda m: m.histogram(_floats(600), 0, 1, np.zeros(8, "u4")),
     "mandelbrot": lambda m: m.draw(np.zeros((12, 16, 3), "u1"), -0.5, 0.25),
     "matmul": lambda m: m.matmul(_floats(17, 19), _floats(19, 5), _floats(17, 5)),
-    "nbody": lambda m: m.simulate(m.cloud(70), 2, 0.5),
-    "ray_tracer": lambda m: m.render(m.scene(), m.Vec(0.1, 1.7, -5.2), np.zeros((12, 18, 3), "u1")),
+    "molecular_dynamics": lambda m: m.System(x := m.crystal(5)[0], 0 * x, m.crystal(5)[1]).run(1, 0.01),
+    "monte_carlo": lambda m: m.prices(m.Option(dates=3), 40),
+    "nbody": lambda m: m.simulate(*m.cloud(70), 2, 0.5),
+    "ray_tracer": lambda m: m.render(m.scene(), (0.1, 1.7, -5.2), np.zeros((12, 18, 3), "u1")),
     "reduce_and_scan": lambda m: m.scan(m.add, np.arange(300)),
     "saxpy": lambda m: m.saxpy(2.0, _floats(300), _floats(300)),
     "sparse": lambda m: m.times(scipy.sparse.csr_array(_floats(6, 90)), _floats(90)),
