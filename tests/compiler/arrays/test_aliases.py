@@ -1,5 +1,6 @@
 """Arrays that are changed, viewed and carried through control flow behave as the same text does in NumPy."""
 
+import re
 import textwrap
 
 import numpy as np
@@ -94,3 +95,11 @@ def test_a_long_sum_keeps_its_digits(load, backend):
     k = load("#[kernel(over=1)]\ndef k(x: Array[f32], out: MutArray[f32, 1]):\n    out[0] = x.sum()\n").k
     k(x := np.full(3_000_001, 0.1, "f4"), out := np.zeros(1, "f4"))
     assert out[0] == pytest.approx(x.sum(dtype="f8"), rel=5e-6)
+
+
+@pytest.mark.parametrize("options", ["", ", unchecked"])
+def test_add_at_is_always_atomic(load, toolkit, options):
+    text = "def k[N](to: Array[i32, N, 4], counts: MutArray[f64, 2]):\n    np.add.at(counts, to[km.index()], 1)\n"
+    k = load(f"#[kernel(over=N{options})]\n{text}").k
+    k(np.arange(800_000, dtype="i4").reshape(-1, 4) % 2, counts := np.zeros(2))
+    assert counts.tolist() == [400_000] * 2 and re.search(r"\b(atom|red)\.", k.ptx("sm_90"))

@@ -7,7 +7,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
+
 from kernelmacro.compiler import ir
+from kernelmacro.compiler.ir.members import member_address
 from kernelmacro.compiler.lower.arrays import broadcasting, creation, elementwise, gathers
 from kernelmacro.compiler.lower.arrays.overlap import Overlap
 from kernelmacro.compiler.lower.data import elements, series
@@ -86,7 +89,7 @@ def updated(frame: Frame, array: AnyArray, operand: Value, apply: Callable[[Valu
     return result if found is of else elementwise.converted(frame, result, of)
 
 
-def scatter(frame: Frame, places: Lazy, value: Value, update: elementwise.Computation | None = None) -> None:
+def scatter(frame: Frame, places: Lazy, value: Value, update: elementwise.Ufunc | None = None) -> None:
     """Stores to the elements that a gather reads, or updates them. Of several stores to one element, the last stays."""
     target = _changeable(frame, operand_array(places), value)
     source, lengths = _fitted(frame, target, value, sweeps.lengths_of(frame, places))
@@ -103,11 +106,28 @@ def scatter(frame: Frame, places: Lazy, value: Value, update: elementwise.Comput
             loops.enter_context(sweeps.along(frame, n, in_order=axis in ordered)) for axis, n in enumerate(lengths)
         ]
         at, item = gathers.source_indices(frame, places, indices), _item(frame, source, lengths, indices)
-        if update is not None:
+        if update is not None and isinstance(target, View) and frame.unit.options.unchecked and _is_common(target):
+            _update_atomically(frame, target, at, item, update)
+        elif update is not None:
             old = item_at(frame, opened.written, at)
-            item = elementwise.Conversion(places.element)(frame, [update(frame, [old, item])])
-        opened.write(at, item)
+            opened.write(at, elementwise.Conversion(places.element)(frame, [update(frame, [old, item])]))
+        else:
+            opened.write(at, item)
     opened.close(value)
+
+
+def _is_common(array: View) -> bool:
+    return any(origin.space in ("argument", "shared") for origin in array.origins)
+
+
+def _update_atomically(frame: Frame, target: View, at: Indices, item: Value, update: elementwise.Ufunc) -> None:
+    """Under `unchecked`, no later pass makes an update atomic."""
+    of = sweeps.element_type(target)
+    name = {np.add: "atomic_add", np.subtract: "atomic_sub"}.get(update.function)
+    if name is None or (of.bits < 32 and of.kind != "f"):
+        raise NotUsable(f"under `unchecked`, this update of `{target.name}` would not be atomic", "remove `unchecked`")
+    address = member_address(elements.address_of(target.pointer, offset_of(frame, at, target.strides)), target.path)
+    frame.intrinsic(name, [address, as_number(elementwise.Conversion(of)(frame, [item]))], [of])
 
 
 def _changeable(frame: Frame, target: AnyArray, value: Value) -> View | Tensor:
