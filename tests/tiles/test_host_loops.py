@@ -118,3 +118,24 @@ def test_large_arrays_need_no_room_on_the_callers_stack(load):
         threading.stack_size(before)
     thread.join()
     assert (x == expected).all()
+
+
+def test_a_row_is_remembered_only_while_it_stays_the_same(load):
+    k = load("""
+        #[kernel(over=R, tile=None)]
+        def k[R, C](x: Array[f32, R, C], y: MutArray[f32, R, C], z: MutArray[f32, R, C]):
+            r = km.index()
+            shift = x[r, 0]
+            total = np.exp(x[r] - shift).sum()
+            shift += 1
+            y[r] = np.exp(x[r] - shift) / total
+            total = np.exp(y[r]).sum()
+            y[r, 0] = 2
+            z[r] = np.exp(y[r]) / total
+    """).k
+    x = rng.normal(size=(2, 50)).astype("f4")
+    k(x, y := np.zeros_like(x), z := np.zeros_like(x))
+    expected = np.exp(x - 1) / np.exp(x).sum(1, keepdims=True)
+    total = np.exp(expected).sum(1, keepdims=True)
+    expected[:, 0] = 2
+    np.testing.assert_allclose([y, z], [expected, np.exp(expected) / total], rtol=1e-5)

@@ -9,6 +9,7 @@ from kernelmacro.compiler.arrays.copies import without_needless_copies
 from kernelmacro.compiler.arrays.inlining import inlined
 from kernelmacro.compiler.arrays.ordering import ordered_for_the_host
 from kernelmacro.compiler.arrays.registers import in_registers
+from kernelmacro.compiler.arrays.remembering import with_rows_remembered
 from kernelmacro.compiler.arrays.rewriting import map_functions
 from kernelmacro.compiler.arrays.unrolling import unrolled
 from kernelmacro.compiler.ir import walk
@@ -24,7 +25,7 @@ def expand_arrays(kernel: ir.Kernel) -> ir.Kernel:
             return replace(function, body=body)
         body = without_needless_copies(body)
         if kernel.request.options.tile is not None and not kernel.request.target.on_gpu:
-            body = ordered_for_the_host(body, kernel.request)
+            body = ordered_for_the_host(with_rows_remembered(body, kernel.request), kernel.request)
         body = unrolled(body, kernel.request)
         return replace(function, body=in_registers(body, kernel.request.target))
 
