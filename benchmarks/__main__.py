@@ -23,6 +23,7 @@ MODULES = (
     "arrays",
     "functions",
     "monte_carlo",
+    "cpu_tiles",
     "sanitize",
     "scratch",
     "launch",

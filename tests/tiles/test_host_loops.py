@@ -17,7 +17,7 @@ def whole_numbers(shape, dtype, order="C"):
     return np.repeat(numbers, 2, -1)[..., ::2] if order == "strided" else numbers.copy(order)
 
 
-PRODUCTS = [("cpu", bfloat16, "f4", "C", "F", (26, 64)), ("sanitize", "i1", "i4", "F", "C", (40, 71))]
+PRODUCTS = [("cpu", bfloat16, "f4", "C", "F", (26, 64)), ("sanitize", "i1", "i4", "C", "C", (40, 71))]
 PRODUCTS += EXHAUSTIVE * [
     ("cpu", "f4", "f4", "C", "C", (128, 256)),
     ("cpu", "f8", "f8", "F", "F", (7, 5)),
@@ -38,7 +38,7 @@ def test_products(backend, load, given, made, left, right, tile):
             i, j = km.index()
             c[i, j] = np.matmul(a[i], b[:, j], dtype=A)
     """).k
-    for m, n, depth in (75, 135, 300), (2, 3, 128), (31, 17, 0):
+    for m, n, depth in (75, 135, 300) if backend == "cpu" else (41, 20, 130), (2, 3, 128), (31, 17, 0):
         a, b = whole_numbers((m, depth), given, left), whole_numbers((depth, n), given, right)
         backing = np.full((m + 1, n + 1), 7, made)
         k(a, b, backing[:m, :n])

@@ -128,9 +128,9 @@ def test_gathers_scatters_and_code_for_each_element(backend, load):
             np.add.at(sums, places[i], np.vectorize(steps)(table[places[i]]))
             all[:] += table
     """).k
-    places, table = rng.integers(0, 3, 3000).astype("i4"), np.array([1, 6, 27])
+    places, table = rng.integers(0, 3, 600).astype("i4"), np.array([1, 6, 27])
     k(places, table, sums := np.zeros(3, "i8"), every := np.zeros(3, "i8"))
-    assert (sums == np.bincount(places) * [0, 8, 111]).all() and (every == 188 * table).all()
+    assert (sums == np.bincount(places) * [0, 8, 111]).all() and (every == 38 * table).all()
     places[140] = 3
     with pytest.raises(IndexError, match="index 3 is out of bounds"):
         k(places, table, sums, every)

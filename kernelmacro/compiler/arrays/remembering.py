@@ -62,7 +62,9 @@ def _remember(block: ir.Block, first: int, reduction: ir.Reduce, request: Reques
         if not (isinstance(later, ir.Each) and _is_plain_row(later) and later.axes[0].length == length):
             continue
         between = block[first : last + 1]
-        changed = walk.assigned(between) | {s.target.pointer for s in walk.statements(between) if isinstance(s, ir.Store)}
+        changed = walk.assigned(between) | {
+            s.target.pointer for s in walk.statements(between) if isinstance(s, ir.Store)
+        }
         for part in filter(_costly_parts(later).__contains__, parts):
             if changed.isdisjoint(walk.variables(part, length)):
                 block[first], block[last] = _with_buffer(reduction, later, part, request)
@@ -81,7 +83,9 @@ def _with_buffer(reduction: ir.Reduce, later: ir.Each, part: ir.Expr, request: R
             return ir.Load(row, counter, (), of) if value == wanted else walk.map_children(value, changed)
 
         body = another_iteration(sweep.body, {sweep.axes[0].counter: counter})
-        return replace(sweep, axes=(axis._replace(counter=counter),), body=[walk.map_operands(s, changed) for s in body])
+        return replace(
+            sweep, axes=(axis._replace(counter=counter),), body=[walk.map_operands(s, changed) for s in body]
+        )
 
     store = ir.Store(reduction.span, ir.Load(row, axis.counter, (), of), _at(part, _POINT, axis.counter))
     return (
