@@ -39,13 +39,13 @@ def stub_name(item: KernelItem) -> str:
 def launcher_stub(item: KernelItem) -> str:
     """The text of a function with the kernel's own parameters, after the kernel itself."""
     stub = _Stub(Description(item.name, item.signature, item.options))
-    given = _tuple([parameter.name for parameter in item.signature.parameters])
-    try:
-        body = stub.quick_path(given)
-    except _NoQuickPath:
-        body = [f"{stub.kernel}._launch(None, {stub.kernel}._place(), {given})"]
-    head = _spread(f"def {stub_name(item)}(", _parameters(item, stub.kernel), "):", ",")
-    return "\n".join([*head, *(f"    {line}" for line in body), ""])
+    return stub.text(stub_name(item), _parameters(item, stub.kernel))
+
+
+def plain_stub(description: Description) -> str:
+    """The same for a kernel that has no text of its own. The function is named `launch`."""
+    stub = _Stub(description)
+    return stub.text("launch", [stub.kernel, "/", *(each.name for each in description.signature.parameters)])
 
 
 def _tuple(parts: list[str]) -> str:
@@ -115,7 +115,15 @@ class _Stub:
         self._taken.add(name)
         return name
 
-    def quick_path(self, given: str) -> list[str]:
+    def text(self, name: str, parameters: list[str]) -> str:
+        given = _tuple([parameter.name for parameter in self._description.signature.parameters])
+        try:
+            body = self._quick_path(given)
+        except _NoQuickPath:
+            body = [f"{self.kernel}._launch(None, {self.kernel}._place(), {given})"]
+        return "\n".join([*_spread(f"def {name}(", parameters, "):", ","), *(f"    {line}" for line in body), ""])
+
+    def _quick_path(self, given: str) -> list[str]:
         description = self._description
         for name, *_ in description.signature.parameters:
             if name in self._optional:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections import namedtuple
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.snapshot import ItemRef
 from kernelmacro.model.types import EnumType, Formula, ScalarType, Type
+
+if TYPE_CHECKING:
+    from kernelmacro.model.derivatives import Derivation
 
 
 class EnumMember(NamedTuple):
@@ -130,6 +133,7 @@ class Options(NamedTuple):
     debug: bool = False
     audit_ranges: bool = False  # every fact that the range analysis used becomes an assertion
     tile: tuple[Formula, ...] | None = None  # one for each item of `over`; "None" leaves that axis an `int`
+    derived: Derivation | None = None  # no annotation sets this: it asks for a derived kernel in the kernel's place
 
     @property
     def has_tiles(self) -> bool:

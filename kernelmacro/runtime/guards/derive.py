@@ -15,6 +15,7 @@ from kernelmacro.runtime.guards.scalars import convert, shown
 
 _ADDRESS_TYPES = ("dynamic", "i32", "i64")
 _MOST_AXES = 32
+_OPTIONS = tuple(name for name in Options._fields if name != "derived")
 _FLAGS = ("unchecked", "may_alias", "strict_math", "debug_symbols", "debug", "audit_ranges")
 
 
@@ -102,9 +103,9 @@ def _option(name: str, value: Any) -> Any:
         if name != "grid" and min(sizes) < 1:
             raise ArgumentError(f"expected sizes of at least 1, but got {shown(value)}")
         return str(sizes[0]) if name == "min_blocks" else tuple(map(str, sizes))
-    if name in Options._fields:
+    if name in _OPTIONS:
         raise ArgumentError("the kernel's body relies on this option, so only its annotation can set it")
-    raise _unknown("there is no such option", name, Options._fields)
+    raise _unknown("there is no such option", name, _OPTIONS)
 
 
 def with_defaults(stub: Any, signature: Signature, defaults: Mapping[str, Any]) -> Callable[..., None]:

@@ -48,6 +48,7 @@ class Family:
         self.signature = signature
         self.linked: list[Bindings] = []
         self.winners: dict[str, int] = {}  # the number of the candidate that autotuning chose, for each key
+        self.derivatives: dict[Any, Any] = {}  # as `runtime.derivatives` has made them
         self._instances: dict[tuple[Any, ...], Instance] = {}
         self._loaded: dict[tuple[Any, ...], Loaded] = {}
         self._lock = Lock()
@@ -163,25 +164,34 @@ def content_key(ref: ItemRef, *parts: str) -> str:
     return cache.key(own_code(), sys.version, np.__version__, frozen.spell(ref), *paths, *parts)
 
 
-def _late_instance(request: Request) -> Instance:
+def remembered(kind: str, request: Request, make: Callable[[], Any]) -> Any:
+    """Plain data that the compiler works out for the request. It is kept on disk, while compile-time code repeats."""
     from kernelmacro.toolchain import cache
 
-    key = content_key(request.kernel, frozen.spell_bindings(request.bindings), repr(request[2:]))
+    key = content_key(request.kernel, kind, frozen.spell_bindings(request.bindings), repr(request[2:]))
     snapshots = _snapshots_in((request.kernel, *request.bindings.values()))
-    fields, outcomes = marshal.loads(data) if (data := cache.load("instance", key)) else (None, {})
-    if fields is None or outcomes:
+    made, outcomes = marshal.loads(data) if (data := cache.load("instance", key)) else (None, {})
+    if made is None or outcomes:
         with _compiling:
             from kernelmacro import frontend
 
             pairs = ((snapshots[digest], map(Outcome._make, known)) for digest, known in outcomes.items())
-            if fields is None or not all(frontend.snapshot_repeats(*pair) for pair in pairs):
-                from kernelmacro import compiler
-
-                made = compiler.specialise(request)
-                fields = made._asdict() | {"target": tuple(made.target)}
-                fields |= {"sites": [*map(tuple, made.sites)], "warnings": [*map(tuple, made.warnings)]}
+            if made is None or not all(frontend.snapshot_repeats(*pair) for pair in pairs):
+                made = make()
                 found = {digest: [*map(tuple, frontend.outcomes_of(each))] for digest, each in snapshots.items()}
-                cache.store("instance", key, marshal.dumps((fields, {d: known for d, known in found.items() if known})))
+                cache.store("instance", key, marshal.dumps((made, {d: known for d, known in found.items() if known})))
+    return made
+
+
+def _late_instance(request: Request) -> Instance:
+    def compiled() -> dict[str, Any]:
+        from kernelmacro import compiler
+
+        made = compiler.specialise(request)
+        records = {"sites": [*map(tuple, made.sites)], "warnings": [*map(tuple, made.warnings)]}
+        return made._asdict() | {"target": tuple(made.target)} | records
+
+    fields = remembered("instance", request, compiled)
     sites, lints = tuple(map(Site._make, fields["sites"])), tuple(map(Lint._make, fields["warnings"]))
     return stored_instance(**fields | {"sites": sites, "warnings": lints})
 
