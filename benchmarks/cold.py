@@ -1,4 +1,4 @@
-"""From a new process with empty caches to a cubin of saxpy. No contender needs a GPU for that.
+"""From a new process with empty caches to a cubin. No contender needs a GPU for that.
 
 Peers that are kept in another environment are found through the interpreter that `BENCHMARK_PEERS` names.
 numba-cuda needs nvidia-nvjitlink there.
@@ -37,10 +37,20 @@ def cubin() -> Iterator[Row]:
     yield race("new process to a cubin, cold caches", contenders, check, targets=targets, rounds=7, seconds=35)
 
 
-def _cold_run(python: str, package: str) -> Callable[[], bytes]:
+def solve() -> Iterator[Row]:
+    def check(name: str, image: bytes) -> None:
+        if not (image.startswith(b"\x7fELF") and b"solve_each" in image):
+            raise AssertionError(f"{name} made no cubin of solve_each")
+
+    contenders = {OURS: _cold_run(sys.executable, "solve", "systems.kpy")}
+    row = race("new process to a cubin of a 6 x 6 `solve`", contenders, check, rounds=5, seconds=20)
+    yield Row(row.title, "s", {**row.samples, "the limit": [3.0] * len(row.samples[OURS])}, {"the limit": 1.0}, False)
+
+
+def _cold_run(python: str, package: str, module: str = "blas.kpy") -> Callable[[], bytes]:
     def run() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
-            shutil.copy(SCRIPTS / "blas.kpy", folder)
+            shutil.copy(SCRIPTS / module, folder)
             script = shutil.copy(SCRIPTS / f"with_{package}.py", folder)
             run_python(script, cwd=Path(folder), python=python, **dict.fromkeys(CACHES, f"{folder}/cache"))
             return next(path for path in Path(folder).rglob("*.cubin") if path.parent.name != "cache").read_bytes()
@@ -48,4 +58,4 @@ def _cold_run(python: str, package: str) -> Callable[[], bytes]:
     return run
 
 
-BENCHMARKS = [cubin]
+BENCHMARKS = [cubin, solve]

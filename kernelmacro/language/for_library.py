@@ -25,6 +25,11 @@ def capacities(array: Any) -> tuple[int | None, ...]:
     raise NotImplementedError(_COMPILED_ONLY)
 
 
+def unclipped(array: Any) -> Any:
+    """The array, in which a slice such as `x[i:i + 3]` has the constant length 3. It raises if that was clipped."""
+    raise NotImplementedError(_COMPILED_ONLY)
+
+
 def with_shape(array: Any, shape: tuple[int, ...], problem: str) -> Any:
     """The array, which must have that shape. `problem` may have a `{0}` and a `{1}` for two lengths that differ."""
     raise NotImplementedError(_COMPILED_ONLY)

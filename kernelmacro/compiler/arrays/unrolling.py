@@ -184,14 +184,14 @@ def _with_leaves(body: ir.Block, end: ir.Label, next_iteration: ir.Label) -> ir.
     return list(map(change, body))
 
 
-def _register_offsets(body: ir.Block) -> list[ir.Expr]:
-    """Where the body reads and writes the arrays that are small enough for registers."""
+def _offsets(body: ir.Block, *, in_registers: bool = True) -> list[ir.Expr]:
+    """Where the body reads and writes the array values that are small enough for registers, or else the others."""
     stored = [each.target for each in walk.statements(body) if isinstance(each, ir.Store)]
     loads = (node for node in (*walk.nodes_in(body), *stored) if isinstance(node, ir.Load))
     return [
         each.offset
         for each in loads
-        if isinstance(of := each.pointer.type, ir.ArrayValue) and of.count <= MOST_IN_REGISTERS
+        if isinstance(of := each.pointer.type, ir.ArrayValue) and (of.count <= MOST_IN_REGISTERS) == in_registers
     ]
 
 
@@ -200,7 +200,7 @@ def _is_short(sweep: ir.Each | ir.Reduce) -> bool:
     if None in lengths or (points := math.prod(count or 0 for count in lengths)) > MOST_IN_REGISTERS:
         return False
     return (points <= _SHORT and all(isinstance(axis.length, ir.Const) for axis in sweep.axes)) or bool(
-        _register_offsets(sweep.body)
+        _offsets(sweep.body)
     )
 
 
@@ -219,5 +219,9 @@ def _values_to_unroll(loop: ir.For) -> range | None:
                 for target in walk.targets(statement)
                 if isinstance(target.type, ScalarType) and target.type.is_integer
             )
-    is_wanted = len(values) <= 1 or not moving.isdisjoint(walk.variables(*_register_offsets(loop.body)))
-    return values if is_wanted else None
+    small, large = (
+        not moving.isdisjoint(walk.variables(*_offsets(loop.body, in_registers=each))) for each in (True, False)
+    )
+    # A nest that walks through a large array would grow long, and only to keep a few more numbers in registers.
+    is_nest = any(isinstance(each, ir.For) for each in walk.statements(loop.body))
+    return values if len(values) <= 1 or (small and not (large and is_nest)) else None

@@ -53,7 +53,8 @@ class SignatureReader:
         self.parameters: dict[str, Parameter | None] = {argument.arg: None for argument, _, _ in declared}
         self.types = TypeReader(scope, self.generics, self.parameters)
 
-        for stars, argument in (("*", node.args.vararg), ("**", node.args.kwarg)):
+        in_library = scope.source.module.startswith("kernelmacro.library.")  # where `np.einsum` has `*operands`
+        for stars, argument in (("*", None if in_library else node.args.vararg), ("**", node.args.kwarg)):
             if argument:
                 remedy = "name each parameter, or take a tuple"
                 errors.add(scope.span(argument), f"`{stars}{argument.arg}` is not supported in device code", remedy)

@@ -11,8 +11,9 @@ from kernelmacro.compiler.lower.calling.functions import call_function
 from kernelmacro.compiler.lower.data.constants import is_compile_time, lift, unlift
 from kernelmacro.compiler.lower.data.rearranging import lazy, operand_array, with_lengths
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.state.lengths import Unclipped
 from kernelmacro.compiler.lower.storage import sweeps
-from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Lazy, Tuple, Value
+from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Lazy, Tuple, Unknown, Value
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.frontend.items import FunctionItem, NotUsable
 from kernelmacro.language import for_library
@@ -23,6 +24,7 @@ from kernelmacro.model.types import BOOL
 def _require(site: CallSite, condition: Value, problem: Value, remedy: Value) -> Value:
     holds = operators.truth(site.frame, condition)
     if holds == ir.FALSE:
+        site.frame.add_return(Unknown())  # what follows would only report the same mistake in other words
         raise NotUsable(unlift(problem), unlift(remedy))
     site.frame.check(holds, "value", "ValueError", unlift(problem))
     return NONE
@@ -37,6 +39,18 @@ def _is_constant(site: CallSite, value: Value) -> Value:
 def _capacities(site: CallSite, array: Value) -> Value:
     lengths = sweeps.lengths_of(site.frame, as_array(site.frame, array))
     return lift(site.frame, tuple(None if count.capacity is None else int(count.capacity) for count in lengths))
+
+
+@builtin(for_library.unclipped)
+def _unclipped(site: CallSite, array: AnyArray) -> Value:
+    frame, problem = site.frame, "a slice of length {1} was clipped to the length {0}"
+    lengths = [
+        broadcasting.agreed(frame, count, sweeps.fixed(int(count.capacity)), problem)
+        if count.constant is None and isinstance(count.capacity, Unclipped)
+        else count
+        for count in sweeps.lengths_of(frame, array)
+    ]
+    return with_lengths(array, lengths)
 
 
 @builtin(for_library.with_shape)

@@ -165,6 +165,8 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
         return call_method(frame, special, callee, arguments, keywords)
     if isinstance(callee, Static) and (cls := named_tuples.class_of(callee)):
         return named_tuples.construct(frame, cls, arguments, keywords)
+    if isinstance(callee, Static) and callee.value is np.where and len(arguments) == 1 and not keywords:
+        callee = Static(np.nonzero)
     function: Any = library.resolved(callee.value) if isinstance(callee, Static) else None
     if isinstance(function, KernelItem):
         raise unsupported.refusal_to_launch(function)
@@ -285,6 +287,8 @@ def _require_foldable(node: ast.Call, function: Any, arguments: list[Value]) -> 
     elif module in ("builtins", "io", "_io", "_sitebuiltins") and not _is_pure_builtin(function):
         remedy = "the language reference lists the built-in functions that it can"
         raise NotUsable(f"a kernel cannot call `{name}`", remedy)
+    elif numpy_calls.is_numpys(function) and not all(map(is_compile_time, arguments)):
+        raise library.refusal(name, function)
     elif name.rpartition(".")[2] in _SEQUENCE_METHODS:
         remedy = f"use the built-in `{name.rpartition('.')[2]}`"
     elif any(isinstance(argument, AnyArray) for argument in arguments):

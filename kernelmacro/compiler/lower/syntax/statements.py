@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import builtins
 
+import numpy as np
+
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.data.coercion import coerce, instantiate
 from kernelmacro.compiler.lower.data.elements import value_of
@@ -20,6 +22,7 @@ from kernelmacro.frontend.items import NotUsable
 _ERRORS = (
     *(ValueError, IndexError, ZeroDivisionError, OverflowError, AssertionError, ArithmeticError, FloatingPointError),
     *(RuntimeError, NotImplementedError, TypeError, KeyError, LookupError, Exception),
+    np.linalg.LinAlgError,
 )
 
 
@@ -95,7 +98,7 @@ def _fault(frame: Frame, node: ast.Raise) -> ir.Check:
         raise NotUsable("a kernel cannot re-raise or chain errors", 'write `raise ValueError("text")`')
     call = node.exc if isinstance(node.exc, ast.Call) else ast.Call(node.exc, [], [])
     name = call.func.id if isinstance(call.func, ast.Name) else ""
-    is_foreign = name and not frame.is_local(name) and name not in vars(builtins)
+    is_foreign = name and not frame.is_local(name) and name not in (*vars(builtins), "LinAlgError")
     error = NONE if is_foreign else value_of(frame, call.func)
     if not isinstance(error, Static) or not any(error.value is known for known in _ERRORS):
         raise NotUsable("a kernel raises only Python's common built-in errors", 'write `raise ValueError("text")`')
