@@ -41,6 +41,7 @@ from kernelmacro.model.types import (
     ArrayType,
     EnumType,
     StructType,
+    TensorType,
     TupleType,
     TypeVariable,
     VectorType,

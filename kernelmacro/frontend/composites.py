@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 
 from kernelmacro.frontend.errors import listing
 from kernelmacro.frontend.items import NotUsable, StructItem
-from kernelmacro.frontend.limits import MAX_RANK, MAX_TYPE_DEPTH, MAX_TYPE_PARTS, MAX_VECTOR_LENGTH
+from kernelmacro.frontend.limits import MAX_ARRAY_ELEMENTS, MAX_RANK, MAX_TYPE_DEPTH, MAX_TYPE_PARTS, MAX_VECTOR_LENGTH
 from kernelmacro.frontend.patterns import directly_within, parts
 from kernelmacro.frontend.values import sized
 from kernelmacro.model.signature import Generic
@@ -16,6 +17,7 @@ from kernelmacro.model.types import (
     Formula,
     ScalarType,
     StructType,
+    TensorType,
     TupleType,
     Type,
     TypeVariable,
@@ -24,6 +26,8 @@ from kernelmacro.model.types import (
 
 
 def array_type(element: Type, shape: tuple[int | Formula | None, ...], writable: bool) -> ArrayType:
+    if isinstance(element, TensorType):
+        return array_type(element.number, (*shape, *element.shape), writable)
     if isinstance(element, ArrayType):
         raise NotUsable("an array cannot hold arrays", "give it more axes, as in `Array[f32, :, :]`")
     if any(isinstance(part, ArrayType) for part in parts(element)):
@@ -48,6 +52,17 @@ def vector_type(element: Type, length: int | Formula | None) -> VectorType:
     return VectorType(element, length)
 
 
+def tensor_type(element: Type, shape: Sequence[int | Formula | None]) -> TensorType:
+    if not isinstance(element, ScalarType | TypeVariable):
+        raise NotUsable(f"a tensor holds numbers, not `{element}`", "use a tuple or a struct")
+    if not shape or not all(shape) or any(isinstance(length, int) and length < 0 for length in shape):
+        raise NotUsable("a tensor needs a length of 1 or more for each axis", "write it as in `Tensor[f64, 3, 3]`")
+    if len(shape) > MAX_RANK or math.prod(n for n in shape if isinstance(n, int)) > MAX_ARRAY_ELEMENTS:
+        message = f"this tensor is past the limit of {MAX_ARRAY_ELEMENTS:,} elements or {MAX_RANK} dimensions"
+        raise NotUsable(message, "use an `Array`")
+    return TensorType(tensor_type(element, shape[1:]) if shape[1:] else sized(element), shape[0] or 0)
+
+
 def struct_type(item: StructItem, arguments: Sequence[Type | int | Formula | None]) -> StructType:
     check_argument_count(item, len(arguments))
     for generic, given in zip(item.generics, arguments, strict=True):
@@ -65,6 +80,8 @@ def struct_type(item: StructItem, arguments: Sequence[Type | int | Formula | Non
     for part in parts(made):
         if isinstance(part, ArrayType):
             array_type(part.element, part.shape, part.writable)
+        elif isinstance(part, TensorType):
+            tensor_type(part.number, part.shape)
         elif isinstance(part, VectorType):
             vector_type(part.element, part.length)
     return made

@@ -26,7 +26,7 @@ def fill(pattern: Type, arguments: Mapping[str, Any]) -> Type:
     if isinstance(pattern, TupleType):
         return TupleType(tuple(fill(item, arguments) for item in pattern.items))
     if isinstance(pattern, VectorType):
-        return VectorType(fill(pattern.element, arguments), _fill_length(pattern.length, arguments) or 0)
+        return type(pattern)(fill(pattern.element, arguments), _fill_length(pattern.length, arguments) or 0)
     if isinstance(pattern, StructType):
         filled = tuple(
             _fill_length(given, arguments) if given is None or isinstance(given, int | str) else fill(given, arguments)

@@ -18,7 +18,7 @@ from kernelmacro.interpreter.arrays import calls
 from kernelmacro.interpreter.arrays.conversions import is_sequence, single
 from kernelmacro.interpreter.arrays.elementwise import apply, each_element
 from kernelmacro.interpreter.numbers import convert, joined, number_type, plain, promote, require_number
-from kernelmacro.interpreter.values import StructObject, View, as_view
+from kernelmacro.interpreter.values import StructObject, View, as_numbers, as_view
 from kernelmacro.interpreter.wrapped import held
 from kernelmacro.language.vector import Vector, elementwise
 from kernelmacro.model.signature import is_named_tuple
@@ -29,6 +29,7 @@ def binary(function: Callable[[Any, Any], Any], a: Any, b: Any, exact: bool = Fa
     """A binary operator on any two values."""
     if number_type(a) and number_type(b):
         return numbers.operate(function, a, b, exact)
+    a, b = (as_numbers(x) if isinstance(x, View) else x for x in (a, b))
     has_array = isinstance(a, np.ndarray) or isinstance(b, np.ndarray) or function is operator.matmul
     if has_array and all(isinstance(x, np.ndarray) or is_sequence(x) or number_type(x) for x in (a, b)):
         return apply(function, a, b)
@@ -45,7 +46,7 @@ def power(base: Any, exponent: Any, exact: bool) -> Any:
 
 def unary(function: Callable[[Any], Any], a: Any, exact: bool = False) -> Any:
     """A unary operator on any value."""
-    if isinstance(a, np.ndarray | list) or (function is abs and isinstance(a, tuple)):
+    if isinstance(a := as_numbers(a), np.ndarray | list) or (function is abs and isinstance(a, tuple)):
         return apply(function, a)
     return lanewise(partial(numbers.operate_on_one, function, exact=exact), a)
 
@@ -63,6 +64,7 @@ def lanewise(function: Callable[..., Any], *operands: Any) -> Any:
 
 def numpys(function: Any, on_numbers: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
     """One of NumPy's elementwise functions, which keeps a vector a vector unless there is an array too."""
+    operands = as_numbers(operands)
     given = (*operands, *options.values())
     has_arrays = any(isinstance(value, np.ndarray | tuple | list | range) for value in given)
     if has_arrays or (isinstance(function, np.ufunc) and (options or function.signature)):

@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.interpreter.numbers import promote
-from kernelmacro.interpreter.values import StructObject, View, as_view, type_of
+from kernelmacro.interpreter.values import StructObject, View, as_numbers, as_view, type_of
 from kernelmacro.model.cases import with_lengths
-from kernelmacro.model.types import ArrayType, ScalarType, StructType, TupleType, Type, TypeVariable, VectorType
+from kernelmacro.model.types import (
+    ArrayType,
+    ScalarType,
+    StructType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeVariable,
+    VectorType,
+)
 
 
 def infer(pairs: Iterable[tuple[Any, Any]], known: dict[str, Any]) -> dict[str, Any]:
@@ -23,6 +32,14 @@ def infer(pairs: Iterable[tuple[Any, Any]], known: dict[str, Any]) -> dict[str, 
         if isinstance(pattern, TypeVariable) and isinstance(found, ScalarType):
             if not pattern.real:
                 from_scalars[pattern.name] = promote(from_scalars.get(pattern.name, found), found)
+        elif isinstance(pattern, TensorType) and isinstance(array := as_numbers(value), np.ndarray):
+            match(pattern.number, as_view(array).element)
+            for length, actual in zip(pattern.shape, array.shape, strict=False):
+                match(length, actual)
+        elif isinstance(pattern, TensorType) and isinstance(value, tuple):
+            match(pattern.length, len(value))
+            for part in value:
+                match_value(pattern.element, part)
         elif isinstance(pattern, TupleType) and isinstance(value, tuple):
             for item, part in zip(pattern.items, value, strict=False):
                 match_value(item, part)

@@ -13,7 +13,7 @@ import numpy as np
 from kernelmacro.interpreter import functions, numbers, objects
 from kernelmacro.interpreter.arrays import calls, conversions
 from kernelmacro.interpreter.arrays.indexing import FromEnd, checked_key, from_start, resolve
-from kernelmacro.interpreter.values import StructObject, View, coerce, kept, make_vector, named_type, store
+from kernelmacro.interpreter.values import StructObject, View, coerce, has_lanes, kept, make_vector, named_type, store
 from kernelmacro.language.running import KERNEL_THREAD
 from kernelmacro.language.vector import Vector
 from kernelmacro.model.types import INT, ScalarType, scalar_type
@@ -105,6 +105,8 @@ class FieldPlace:
 
     @value.setter
     def value(self, value: Any) -> None:
+        if isinstance(self.container, View):
+            return store(self.container, self.name, value)
         setattr(self.container, self.name, _for_lane(self.container, value))
 
 
@@ -113,6 +115,9 @@ def in_place(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if isinstance(a, StructObject):
         return getattr(operator, f"i{function.__name__.rstrip('_')}")(a, b)
     result = functions.binary(function, a, b)
+    if has_lanes(a):
+        conversions.update(a.memory, result)
+        return a
     return conversions.update(a, result) if isinstance(a, np.ndarray) else result
 
 

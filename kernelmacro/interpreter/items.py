@@ -279,9 +279,9 @@ def _subscript(cls: type[StructObject], arguments: Any) -> type[StructObject]:
 def _construct(cls: type[StructObject], /, *arguments: Any, **keywords: Any) -> StructObject:
     item, declared = cls._km_item, vars(cls)["_km_declared"]
     fields = dict(zip((name for name, _ in declared.fields), arguments, strict=False), **keywords)
-    for name, _ in declared.fields:
+    for name, field in declared.fields:
         if name not in fields:
-            fields[name] = own(_evaluate(item, item.defaults[name], dict(vars(cls))))
+            fields[name] = own(_evaluate(item, item.defaults[name], dict(vars(cls))), field)
     if item.generics:
         known = declared_bindings(item.generics, declared)
         inferred = infer(((field, fields[name]) for name, field in declared.fields), known)

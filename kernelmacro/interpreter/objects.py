@@ -82,6 +82,7 @@ def _deep_copy(value: Any) -> Any:
 
 
 def _replace(struct: StructObject, /, **changes: Any) -> StructObject:
+    struct = kept(struct)
     made = make_struct(struct._km_type, {name: kept(getattr(struct, name)) for name, _ in struct._km_type.fields})
     for name, value in changes.items():
         setattr(made, name, value)

@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelmacro.frontend.composites import tensor_type
 from kernelmacro.frontend.items import StructItem
 from kernelmacro.interpreter import borrows
 from kernelmacro.interpreter.arrays import conversions
 from kernelmacro.interpreter.arrays.conversions import Memory
-from kernelmacro.interpreter.arrays.indexing import checked_key
+from kernelmacro.interpreter.arrays.indexing import FromEnd, checked_key
 from kernelmacro.interpreter.numbers import convert, from_numpy, number_type
+from kernelmacro.language.types import Tensor
 from kernelmacro.language.vector import Vector
 from kernelmacro.model.layout import layout
 from kernelmacro.model.signature import tuple_like
@@ -24,6 +26,7 @@ from kernelmacro.model.types import (
     EnumType,
     ScalarType,
     StructType,
+    TensorType,
     TupleType,
     Type,
     TypeVariable,
@@ -60,7 +63,7 @@ class View:
         return self.memory.dtype if isinstance(self.element, ScalarType) else class_of(self.element)
 
     def rearranged(self, function: Callable[[Memory], Any]) -> Any:
-        """The result of one of NumPy's functions, such as `reshape`, that leaves each element whole."""
+        """The result of one of NumPy's functions, such as `transpose`, that leaves each element whole."""
         items, is_vector = self.memory, isinstance(self.element, VectorType)
         if is_vector:
             items = items.view([("lanes", items.dtype, items.shape[-1:])])[..., 0]
@@ -71,7 +74,7 @@ class View:
 
     @property
     def T(self) -> Any:
-        return self.rearranged(np.transpose)
+        return self.memory.T if self.ndim == 1 and has_lanes(self) else self.rearranged(np.transpose)
 
     @property
     def mT(self) -> Any:
@@ -108,18 +111,31 @@ class View:
         lanes = [slice(None)] * (self.memory.ndim - self.ndim)
         return self.memory[(*key, *lanes) if any(part is Ellipsis for part in key) else (*key, ...)]
 
+    def _reaches_lanes(self, index: Any) -> bool:
+        """Whether an array of vectors is indexed as the array of numbers that it is."""
+        if not has_lanes(self):
+            return False
+        parts = index if isinstance(index, tuple) and type(index) is not FromEnd else (index,)
+        gathers = any(conversions.is_sequence(part.value if type(part) is FromEnd else part) for part in parts)
+        taken = sum(part is not None and part is not ... for part in parts)
+        return gathers or taken > self.ndim or any(part is ... for part in parts[:-1])
+
     def _is_element(self, part: Memory) -> bool:
         return part.ndim == self.memory.ndim - self.ndim
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             return self.__getattr__(index)
+        if self._reaches_lanes(index):
+            return from_numpy(self.memory[checked_key(index, self.memory.shape)])
         part = self.locate(index)
         return read(part, self.element) if self._is_element(part) else View(part, self.element)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(index, str):
             return store(self.__getattr__(index), slice(None) if self.ndim else (), value)
+        if self._reaches_lanes(index):
+            return store(self.memory, index, as_numbers(value))
         part = self.locate(index)
         if self._is_element(part):
             write(part, self.element, value)
@@ -127,6 +143,8 @@ class View:
             View(part, self.element)._assign(value)
 
     def _assign(self, value: Any) -> None:
+        if has_lanes(self) and isinstance(numbers := as_numbers(value), np.ndarray):
+            return store(self.memory, ..., numbers)
         if isinstance(value, View):
             if value.ndim > self.ndim or any(
                 n not in (1, wanted) for n, wanted in zip(value.shape[::-1], self.shape[::-1], strict=False)
@@ -143,12 +161,23 @@ class View:
         return repr(self.memory)
 
 
+def has_lanes(value: Any) -> bool:
+    return isinstance(value, View) and isinstance(value.element, VectorType)
+
+
+def as_numbers(value: Any) -> Any:
+    """An array of vectors as the array with one more axis that it is, also within a sequence."""
+    if type(value) in (tuple, list):
+        return type(value)(map(as_numbers, value))
+    return np.asarray(value.memory) if has_lanes(value) else value
+
+
 def array_of(memory: Memory, element: Type, writable: bool = True) -> Memory | View:
     """An array as a kernel sees it: NumPy's own if it holds numbers, and else a View."""
     if not writable and memory.flags.writeable:
         memory = memory.view()
         memory.flags.writeable = False
-    return np.asarray(memory) if isinstance(element, ScalarType) else View(memory, element)
+    return np.asarray(memory) if isinstance(element, ScalarType | TensorType) else View(memory, element)
 
 
 def as_view(array: Memory | View) -> View:
@@ -161,7 +190,7 @@ def store(array: Memory | View, index: Any, value: Any) -> None:
     if isinstance(array, View):
         array[index] = value
     else:
-        conversions.store(array, checked_key(index, array.shape), value)
+        conversions.store(array, checked_key(index, array.shape), as_numbers(value))
 
 
 class StructObject:
@@ -184,6 +213,8 @@ class StructObject:
         field, fields = self._km_field_type(name), self._km_fields
         if isinstance(fields, dict):
             fields[name] = kept(coerce(value, field))
+        elif isinstance(field, TensorType):
+            store(fields[name], ..., value)
         else:
             write(fields[name], field, value)
 
@@ -217,7 +248,7 @@ def class_of(named: Type) -> Any:
     """The object by which a kernel names a type. `items.py` adds the case of structs, whose classes hold methods."""
     if isinstance(named, ScalarType):
         return named.python_type
-    if isinstance(named, VectorType):
+    if type(named) is VectorType:
         return Vector.__class_getitem__((class_of(named.element), named.length))
     return int if isinstance(named, EnumType) else named
 
@@ -231,6 +262,8 @@ def named_type(cls: Any) -> Type | None:
         return declared
     if isinstance(cls, type) and issubclass(cls, Vector) and cls.length:
         return VectorType(scalar_type(cls.element) or INT, cls.length)
+    if getattr(cls, "__origin__", None) is Tensor:
+        return tensor_type(named_type(cls.__args__[0]) or INT, list(map(int, cls.__args__[1:])))
     if getattr(cls, "__origin__", None) is tuple:
         items = tuple(filter(None, map(named_type, cls.__args__)))
         return TupleType(items) if len(items) == len(cls.__args__) else None
@@ -255,6 +288,8 @@ def read(memory: Memory, of: Type) -> Any:
         return memory.item() if isinstance(of, EnumType) or (of.weak and of is not BOOL) else from_numpy(memory[()])
     if isinstance(of, StructType):
         return make_struct(of, memory)
+    if isinstance(of, TensorType):
+        return np.asarray(memory)
     if isinstance(of, VectorType):
         vector = object.__new__(class_of(of))
         vector._lanes = View(memory, of.element)
@@ -264,7 +299,7 @@ def read(memory: Memory, of: Type) -> Any:
 
 def write(memory: Memory, of: Type, value: Any) -> None:
     """Converts the value, and stores it in `memory`."""
-    value = own(coerce(value, of))
+    value = own(coerce(value, of), of)
     if not isinstance(of, ScalarType | EnumType):
         _end_borrows_within(memory)
     if isinstance(of, ScalarType | EnumType | VectorType):
@@ -318,14 +353,20 @@ def kept(value: Any) -> Any:
     return own(value) if memory_of(value) is not None and borrows.borrow_of(value) is None else from_numpy(value)
 
 
-def own(value: Any) -> Any:
-    """The value, sharing no struct or vector with any other."""
+def own(value: Any, of: Type | None = None) -> Any:
+    """The value, sharing no struct, vector or field of the type `Tensor` with any other."""
+    if isinstance(of, TensorType) and isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(of, TupleType) and isinstance(value, tuple):
+        return tuple_like(value, map(own, value, of.items))
     if not isinstance(value, _AGGREGATES):
         return value
     if isinstance(value, tuple):
         return tuple_like(value, map(own, value))
     if isinstance(value, StructObject):
-        return make_struct(value._km_type, {name: own(getattr(value, name)) for name, _ in value._km_type.fields})
+        return make_struct(
+            value._km_type, {name: own(getattr(value, name), field) for name, field in value._km_type.fields}
+        )
     return type(value)(*value) if isinstance(value, Vector) else value
 
 
@@ -340,6 +381,8 @@ def coerce(value: Any, to: Type | None) -> Any:
             return array_of(value.memory, value.element, to.writable)
         is_generic = isinstance(to.element, TypeVariable)
         return array_of(value, conversions.element_type(value) if is_generic else to.element, to.writable)
+    if isinstance(to, TensorType):
+        return _as_tensor(as_numbers(value), to)
     if isinstance(to, TupleType):
         return tuple_like(value, (coerce(item, of) for item, of in zip(value, to.items, strict=True)))
     if isinstance(value, StructObject) or (isinstance(value, Vector) and type_of(value) == to):
@@ -350,6 +393,15 @@ def coerce(value: Any, to: Type | None) -> Any:
         return make_vector(class_of(to), *value)
     if isinstance(to, StructType):
         return make_struct(to, {name: coerce(getattr(value, name), field) for name, field in to.fields})
+    return value
+
+
+def _as_tensor(value: Any, to: TensorType) -> Any:
+    if isinstance(to.number, ScalarType) and not (isinstance(value, np.ndarray) and value.dtype == to.number.dtype):
+        value = conversions.elements(value, to.number)
+    for axis, (length, wanted) in enumerate(zip(np.shape(value), to.shape, strict=True)):
+        if isinstance(wanted, int) and length != wanted:
+            raise ValueError(f"a `{to}` needs the length {wanted} on axis {axis}, and this array has {length}")
     return value
 
 

@@ -32,6 +32,7 @@ __all__ = [
     "MutArray",
     "Numeric",
     "Real",
+    "Tensor",
     "Vector",
     "allow",
     "atomic_add",

@@ -54,6 +54,17 @@ class MutArray(Array):
         def __setitem__(self, index: Any, value: Any) -> None: ...
 
 
+class Tensor(Array):
+    """An array whose shape is known at compile time, such as `Tensor[f64, 3, 3]`. Its values are NumPy's arrays.
+
+    It can be a struct's field, and a kernel takes it by value.
+    """
+
+    if TYPE_CHECKING:
+
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+
+
 class Comptime(_Subscriptable):
     """A value that is baked in, with one instance for each: `Comptime[int]`, `Comptime`, `[N: Comptime]`."""
 

@@ -88,7 +88,7 @@ def _variable(name: str, value: ast.expr | None, is_enum: bool) -> str:
 def _may_be_a_type(value: ast.expr | None) -> bool:
     """Whether a type checker accepts it as a type. It refuses lengths, as in `km.Vector[f32, 3]`."""
     if isinstance(value, ast.Subscript):
-        return ast.unparse(value.value).rpartition(".")[2] not in ("Vector", "Array", "MutArray")
+        return ast.unparse(value.value).rpartition(".")[2] not in ("Vector", "Tensor", "Array", "MutArray")
     return isinstance(value, ast.Name | ast.Attribute)
 
 

@@ -41,11 +41,22 @@ def layout(stored: Type) -> np.dtype[Any]:
     if isinstance(stored, EnumType):
         return INT.dtype
     if isinstance(stored, VectorType):
-        return np.dtype((layout(stored.element), (int(stored.length),)))
+        row = layout(stored.element)
+        return np.dtype((row.base, (int(stored.length), *row.shape)))
     if isinstance(stored, StructType | TupleType):
         fields = [(key if isinstance(key, str) else f"f{key}", layout(field)) for key, field in members(stored)]
         return np.dtype(fields, align=True)
     raise TypeError(f"an array cannot hold {stored}")
+
+
+def most_lanes(element: np.dtype[Any]) -> int:
+    """How many numbers of its vectors and tensors would fill an element. Views of those count in such numbers."""
+
+    def smallest(part: np.dtype[Any]) -> int:
+        fields = (smallest(field) for field, *_ in (part.fields or {}).values())
+        return part.base.itemsize if part.shape else min(fields, default=element.itemsize)
+
+    return element.itemsize // (smallest(element) or 1) or 1
 
 
 def in_shared_memory(size: int) -> int:

@@ -153,6 +153,25 @@ class VectorType(FrozenRecord):
         return f"Vector[{self.element}, {self.length}]"
 
 
+class TensorType(VectorType):
+    """`Tensor[T, m, n]`. It is laid out and passed as a vector of its rows, so `element` is the type of a row."""
+
+    element: Type
+    length: int | Formula
+
+    @property
+    def shape(self) -> tuple[int | Formula, ...]:
+        return self.length, *(self.element.shape if isinstance(self.element, TensorType) else ())
+
+    @property
+    def number(self) -> Type:
+        inner = self.element
+        return inner.number if isinstance(inner, TensorType) else inner.sized if type(inner) is ScalarType else inner
+
+    def __str__(self) -> str:
+        return f"Tensor[{self.number}, {', '.join(map(str, self.shape))}]"
+
+
 class StructType(FrozenRecord):
     """A struct with its generic arguments, in declared order, already put into its fields."""
 
@@ -229,7 +248,7 @@ def substitute(pattern: Type, bindings: Mapping[str, Any]) -> Type:
     if isinstance(pattern, TupleType):
         return TupleType(tuple(substitute(item, bindings) for item in pattern.items))
     if isinstance(pattern, VectorType):
-        return VectorType(substitute(pattern.element, bindings), _length(pattern.length, bindings))
+        return type(pattern)(substitute(pattern.element, bindings), _length(pattern.length, bindings))
     if isinstance(pattern, StructType):
         arguments = tuple(
             argument if argument is None

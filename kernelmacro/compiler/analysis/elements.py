@@ -8,11 +8,14 @@ from itertools import islice
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.analysis import effects
+from kernelmacro.compiler.analysis.addresses import member_offset
 from kernelmacro.compiler.analysis.paths import Paths
 from kernelmacro.compiler.ir import walk
+from kernelmacro.compiler.ir.members import member_path, opened_arrays
 from kernelmacro.compiler.ranges.expressions import Analysed
 from kernelmacro.compiler.ranges.linear import UNBOUNDED, ZERO, Atom, Linear, unknown
 from kernelmacro.compiler.ranges.ranged import whole_type
+from kernelmacro.model.layout import layout
 from kernelmacro.model.types import I32
 
 _LATEST_EQUATIONS = 8
@@ -28,23 +31,36 @@ class Elements(Paths):
         self._zeros: dict[Atom, Linear] = {}  # those that hold on the current path
         self._offsets: dict[ir.Var, Linear] = dict.fromkeys(kernel.arguments, ZERO)
         self._memory, self._may_have_written = unknown(UNBOUNDED), False
+        self.opened = opened_arrays(kernel)
         self._writes: Counter[ir.Var] = Counter()
         for function in walk.functions(kernel.function):
             self._writes |= walk.write_counts(function)
         super().__init__(kernel)  # last, since it evaluates the kernel's facts
 
     def offset(self, place: ir.Load) -> Linear:
-        """In elements, from the start of its array."""
-        return self.start(place.pointer) + self.value(place.offset)
+        """From the start of its array: in elements, or in bytes if the array is opened."""
+        return self._moved(place.pointer, self.value(place.offset), place.path)
+
+    def _moved(self, pointer: ir.Expr, steps: Linear, path: tuple[str | int, ...] = ()) -> Linear:
+        if self.opened.isdisjoint(ir.arrays_of(pointer)):
+            return self.start(pointer) + steps
+        assert isinstance(pointer.type, ir.Pointer)
+        element = pointer.type.element
+        return self.start(pointer) + steps * layout(element).itemsize + member_offset(element, path)
 
     def start(self, pointer: ir.Expr) -> Linear:
+        is_opened = not self.opened.isdisjoint(ir.arrays_of(pointer))
         match pointer:
             case ir.Var() if pointer in self._offsets:
                 return self._offsets[pointer]
-            case ir.Op("element_address", (ir.Op("member_address") as lane, _)) | (ir.Op("member_address") as lane):
-                return self.start(lane.operands[0])  # it stays within one element
+            case ir.Op("reinterpret", (base,)):
+                return self.start(base)
+            case ir.Op("member_address", (base, _)):
+                return self._moved(base, ZERO, member_path(pointer)[-1:])
+            case ir.Op("element_address", (ir.Op("member_address") as lane, _)) if not is_opened:
+                return self.start(lane)  # it stays within one element
             case ir.Op("element_address", (base, offset)):
-                return self.start(base) + self.value(offset)
+                return self._moved(base, self.value(offset))
             case ir.Buffer():
                 return ZERO
         return unknown(UNBOUNDED)

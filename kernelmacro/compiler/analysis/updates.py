@@ -53,7 +53,8 @@ class Candidates:
                 self._consider(store)
 
     def _may_meet(self, one: ir.Load, other: ir.Load) -> bool:
-        return one.path == other.path and not set(ir.arrays_of(one.pointer)).isdisjoint(ir.arrays_of(other.pointer))
+        may_be_one = one.path == other.path or (one.type is other.type and () in (one.path, other.path))
+        return may_be_one and not set(ir.arrays_of(one.pointer)).isdisjoint(ir.arrays_of(other.pointer))
 
     def _around(self, statement: ir.Statement) -> Iterator[ir.Statement | None]:
         """The statements that hold it, as far as the innermost loop. None stands for the function."""

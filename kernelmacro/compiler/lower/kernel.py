@@ -151,7 +151,7 @@ class KernelLowering:
         is_converted = (isinstance(declared, ScalarType) or is_passed) and self.bindings[name] is not None
         return coerce(frame, fixed, declared, f"`{name}`", truncates=True) if declared and is_converted else fixed
 
-    def _passed(self, path: Path, declared: Type) -> Value:
+    def _passed(self, path: Path, declared: Type, is_row: bool = False) -> Value:
         frame = self.frame
         if isinstance(declared, TypeVariable):
             return Unknown()
@@ -163,12 +163,15 @@ class KernelLowering:
         if isinstance(declared, types.EnumType):
             return self._variable("value", path, INT)
         if not isinstance(declared, ScalarType):
-            items = tuple(self._passed((*path, key), member) for key, member in types.members(declared))
+            has_rows = isinstance(declared, types.TensorType)
+            items = tuple(self._passed((*path, key), member, has_rows) for key, member in types.members(declared))
             if unknowns := [item for item in items if isinstance(item, Unknown)]:
                 return Unknown(any(unknown.compile_time for unknown in unknowns))
             if isinstance(declared, types.StructType):
                 return Struct(declared, items)
-            return Vector(items) if isinstance(declared, VectorType) else Tuple(items)
+            if isinstance(declared, types.TensorType) and not is_row:
+                return coerce(frame, Tuple(items), declared, f"`{path[0]}`")
+            return Vector(items) if type(declared) is VectorType else Tuple(items)
         if declared.kind == "c":
             parts = [self._variable("value", (*path, part), types.real_type(declared)) for part in ("real", "imag")]
             return operations.convert(frame, compute(frame, complex, *parts), declared, explicit=True)

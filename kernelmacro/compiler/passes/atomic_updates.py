@@ -116,12 +116,14 @@ class _Decision:
                 self._sharing[update] = max(sharing, self._sharing.get(update, Sharing.NOBODY))
 
     def _by_field(self, array: ir.Allocation, group: list[Update]) -> Iterator[tuple[Update, Sharing]]:
-        fields = defaultdict(list)
+        fields, is_opened = defaultdict(list), array in self._overlap.opened  # then a path does not tell fields apart
         for update in group:
-            fields[update.store.target.path].append(update)
+            fields[() if is_opened else update.store.target.path].append(update)
         for path, updates in fields.items():
             atomics = self._uses.atomics[array].items()
-            statements = {call: owner for call, owner in atomics if member_path(walk.operands(call)[0]) in ((), path)}
+            statements = {
+                call: owner for call, owner in atomics if is_opened or member_path(walk.operands(call)[0]) in ((), path)
+            }
             statements |= {update.store: update.function for update in updates}
             sharing = self._overlap.sharing(array, statements)
             yield from ((update, sharing) for update in updates)

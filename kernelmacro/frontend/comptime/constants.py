@@ -38,7 +38,7 @@ from kernelmacro.model.types import SCALARS, EnumType
 # What annotations and signatures may name without an import.
 IMPLICIT_NAMES = (
     *(name for name, scalar in SCALARS.items() if not scalar.weak),
-    *("Array", "MutArray", "Comptime", "Float", "Int", "Complex", "Numeric", "Real", "Vector", "ceil_div"),
+    *("Array", "MutArray", "Comptime", "Float", "Int", "Complex", "Numeric", "Real", "Vector", "Tensor", "ceil_div"),
 )
 NAMED_TUPLE_MEMBERS = ("_replace", "_make", "_fields", "_asdict", "_field_defaults")
 _PLAIN_DATA = (int, float, complex, str, bytes, tuple, list, dict, range, np.ndarray, np.generic, np.dtype, np.ufunc)

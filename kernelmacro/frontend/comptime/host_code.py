@@ -18,12 +18,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import cached_property, partial
+from types import GenericAlias
 from typing import Any, get_args, get_origin
 
 import numpy as np
 
 from kernelmacro import language
-from kernelmacro.frontend.composites import array_type, struct_type, tuple_type, vector_type
+from kernelmacro.frontend.composites import array_type, struct_type, tensor_type, tuple_type, vector_type
 from kernelmacro.frontend.comptime import runaway
 from kernelmacro.frontend.comptime.environment import Environment
 from kernelmacro.frontend.comptime.imported import ImportedModule, OwnPackage
@@ -40,7 +41,7 @@ from kernelmacro.frontend.values import as_type, describe, enum_class
 from kernelmacro.model import library
 from kernelmacro.model.layout import layout
 from kernelmacro.model.signature import is_named_tuple, tuple_like
-from kernelmacro.model.types import ScalarType, StructType, Type, VectorType, enum_type, scalar_type
+from kernelmacro.model.types import ScalarType, StructType, TensorType, Type, VectorType, enum_type, scalar_type
 
 
 class ComptimeFunction:
@@ -229,6 +230,8 @@ def to_host(value: Any, scope: Environment, in_function: bool = True) -> Any:
         instance = object.__new__(to_host(value.struct, scope))
         vars(instance).update(to_host(value.fields, scope))
         return instance
+    if isinstance(value, TensorType):
+        return GenericAlias(language.Tensor, (to_host(value.number, scope), *value.shape))
     if isinstance(value, VectorType):
         return language.Vector[to_host(value.element, scope), value.length]  # type: ignore[misc]
     scope.journal.note_access(is_self_contained_value(value))
@@ -275,6 +278,9 @@ def _single_from_host(value: Any) -> Any:
         element, *lengths = get_args(value)
         shape = tuple(map(_length, lengths)) or (None,)
         return array_type(_type(from_host(element)), shape, get_origin(value) is language.MutArray)
+    if get_origin(value) is language.Tensor:
+        element, *lengths = get_args(value)
+        return tensor_type(_type(from_host(element)), list(map(_length, lengths)))
     if get_origin(value) is tuple and ... not in get_args(value):
         return tuple_type([_type(from_host(item)) for item in get_args(value)])
     if isinstance(value, type) and issubclass(value, language.Vector) and value.length:

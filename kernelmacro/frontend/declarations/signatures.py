@@ -26,6 +26,7 @@ from kernelmacro.model.types import (
     EnumType,
     ScalarType,
     StructType,
+    TensorType,
     TupleType,
     Type,
     TypeVariable,
@@ -194,6 +195,8 @@ def argument_for(parameter: Parameter, value: Any, generics: Iterable[Generic]) 
     if parameter.role == "type" and isinstance(parameter.type, TypeVariable):
         name = parameter.type.name
         return type_for(next(generic for generic in generics if generic.name == name), value)
+    if isinstance(parameter.type, TensorType) and isinstance(value, np.ndarray):
+        value = _as_tuples(value)
     if not _fits(value, parameter.type) and not (value is None and parameter.optional):
         is_array = isinstance(parameter.type, ArrayType)
         remedy = "an array is passed at each launch" if is_array else "give it a value of that type, or change the type"
@@ -201,6 +204,10 @@ def argument_for(parameter: Parameter, value: Any, generics: Iterable[Generic]) 
     if parameter.role == "comptime" and isinstance(value, StructConstant):
         raise NotUsable("a struct cannot be a Comptime value", "pass it as an ordinary parameter")
     return freeze(value)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if np.ndim(value) else value
 
 
 def _fits(value: Any, declared: Type | str | None) -> bool:

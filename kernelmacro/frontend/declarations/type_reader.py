@@ -24,7 +24,13 @@ from kernelmacro.model.signature import BOUND_KINDS, Parameter
 from kernelmacro.model.types import EnumType, Formula, ScalarType, Type, TypeVariable, real_type
 
 _TYPES = "use a number type, `Array[T]`, `MutArray[T]`, `tuple[...]`, an IntEnum or a struct"
-_EXAMPLES = {"Array": "Array[f32]", "MutArray": "MutArray[f32]", "Vector": "Vector[f32, 4]", "Real": "Real[T]"}
+_EXAMPLES = {
+    "Array": "Array[f32]",
+    "MutArray": "MutArray[f32]",
+    "Vector": "Vector[f32, 4]",
+    "Real": "Real[T]",
+    "Tensor": "Tensor[f64, 3, 3]",
+}
 
 
 class Incomplete(NotUsable):
@@ -138,6 +144,9 @@ class TypeReader:
             return composites.array_type(element, self._shape(arguments[1:]), head is language.MutArray)
         if head is language.Vector and len(arguments) == 2:
             return composites.vector_type(self._inner(arguments[0]), self._compile_time_length(arguments[1]))
+        if head is language.Tensor and arguments:
+            element = self._inner(arguments[0])
+            return composites.tensor_type(element, [self._compile_time_length(each) for each in arguments[1:]])
         if head is language.Real and len(arguments) == 1:
             number = self._inner(arguments[0])
             if not isinstance(number, ScalarType | TypeVariable):

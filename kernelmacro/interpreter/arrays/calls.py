@@ -24,7 +24,7 @@ from kernelmacro.interpreter.arrays.conversions import (
 from kernelmacro.interpreter.arrays.elementwise import named
 from kernelmacro.interpreter.arrays.indexing import checked_key
 from kernelmacro.interpreter.numbers import convert, from_numpy, number_type
-from kernelmacro.interpreter.values import View
+from kernelmacro.interpreter.values import View, as_numbers
 from kernelmacro.interpreter.wrapped import held
 from kernelmacro.model.types import F32, real_type
 
@@ -39,6 +39,7 @@ def is_numpys(function: Any) -> bool:
 
 
 def call(function: Any, /, *arguments: Any, **options: Any) -> Any:
+    arguments, options = as_numbers(arguments), {name: as_numbers(value) for name, value in options.items()}
     if arguments and isinstance(view := arguments[0], View):
         return view.rearranged(lambda items: call(function, items, *arguments[1:], **options))
     is_ufunc = isinstance(function, np.ufunc)
@@ -145,4 +146,4 @@ _ADAPTERS: dict[Any, Callable[..., Any]] = {
 def vectorised(function: Callable[..., Any], otypes: Any = None) -> Callable[..., Any]:
     """`np.vectorize`, which here passes sized numbers, and looks at every result to choose the type."""
     to = None if otypes is None else named(otypes[0] if is_sequence(otypes) else otypes)
-    return lambda *operands: single(elementwise.each_element(function, operands, to))
+    return lambda *operands: single(elementwise.each_element(function, as_numbers(operands), to))

@@ -7,7 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelmacro.model.types import ArrayType, StructType, TupleType, Type, VectorType, is_vector, members, starred_axis
+from kernelmacro.model.types import (
+    ArrayType,
+    StructType,
+    TensorType,
+    TupleType,
+    Type,
+    VectorType,
+    is_vector,
+    members,
+    starred_axis,
+)
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.guards.description import Description, Path
 from kernelmacro.runtime.guards.scalars import shown
@@ -64,6 +74,8 @@ def members_of(pattern: Type, value: Any) -> Iterator[tuple[str | int, Type, Any
             )
             raise ArgumentError(f"expected the struct {pattern}, but got {shown(value)}{stale}")
         return ((name, field, getattr(value, name)) for name, field in pattern.fields)
+    if isinstance(pattern, TensorType):
+        return _rows_of(pattern, value)
     is_sequence = isinstance(value, tuple | list | np.void) or is_vector(value)
     if not (is_sequence or (isinstance(value, np.ndarray) and value.ndim == 1 and isinstance(pattern, VectorType))):
         raise ArgumentError(f"expected {pattern}, but got {shown(value)}")
@@ -72,6 +84,19 @@ def members_of(pattern: Type, value: Any) -> Iterator[tuple[str | int, Type, Any
     if len(value) != len(expected := members(pattern)):
         raise ArgumentError(f"expected {pattern}, with {len(expected)} items, but got {len(value)}")
     return ((key, member, item) for (key, member), item in zip(expected, value, strict=True))
+
+
+def _rows_of(pattern: TensorType, value: Any) -> Iterator[tuple[str | int, Type, Any]]:
+    if not (isinstance(value, np.ndarray | tuple | list) or is_vector(value)):
+        raise ArgumentError(f"expected a NumPy array for {pattern}, which is passed by value, but got {shown(value)}")
+    try:
+        shape = np.shape(value)
+    except ValueError:
+        raise ArgumentError(f"expected {pattern}, but got rows of different lengths") from None
+    differs = (isinstance(wanted, int) and n != wanted for n, wanted in zip(shape, pattern.shape, strict=True))
+    if len(shape) != len(pattern.shape) or 0 in shape or any(differs):
+        raise ArgumentError(f"expected {pattern}, but got shape {shape}")
+    return ((key, pattern.element, row) for key, row in enumerate(value))
 
 
 def _same_struct(given: StructType, pattern: StructType) -> bool:

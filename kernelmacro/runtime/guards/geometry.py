@@ -9,7 +9,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kernelmacro.model.instance import Instance
-from kernelmacro.model.layout import NARROW_LIMIT, WIDE_LIMIT, in_shared_memory
+from kernelmacro.model.layout import NARROW_LIMIT, WIDE_LIMIT, in_shared_memory, most_lanes
 from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.targets import WARP_SIZE
 from kernelmacro.model.types import Formula, ceil_div
@@ -236,7 +236,8 @@ def needs_general(bound: Bound, geometry: Geometry, arrays: Mapping[Path, Borrow
         size = prod(filter(None, shape))  # an empty array has strides too
         if size > WIDE_LIMIT:
             raise description.refusal(path, f"expected at most {WIDE_LIMIT} elements, but got shape {shape}")
-        largest = max(largest, size)
+        is_plain = not (bound.elements[path].shape or bound.elements[path].names)
+        largest = max(largest, size if is_plain else size * most_lanes(bound.elements[path]))
     for name, extent in bound.extents.items():
         if extent > WIDE_LIMIT:
             raise description.refusal((), f"expected an extent of at most {WIDE_LIMIT}, but {name} is {extent}")
@@ -251,7 +252,9 @@ def _check_i32(bound: Bound, geometry: Geometry) -> None:
     reason = 'expected at most {} {}, since address_type is "i32", but got {}; use address_type="dynamic"'
     for path, array in bound.arrays.items():
         low, high = span(array)
-        if (size := max(prod(array.shape), (high - low) // array.dtype.itemsize, *array.shape)) > _I32_MAX:
+        if (
+            size := max(prod(array.shape), (high - low) // array.dtype.itemsize * most_lanes(array.dtype), *array.shape)
+        ) > _I32_MAX:
             raise bound.description.refusal(path, reason.format(_I32_MAX, "elements from first to last", size))
     if (size := max(geometry.over or map(operator.mul, geometry.grid, geometry.block))) > _I32_MAX:
         raise bound.description.refusal((), reason.format(_I32_MAX, "threads along an axis", size))

@@ -94,7 +94,7 @@ class Inference:
                 generic = self._generics[pattern.name]
                 self._bind(generic, path, scalar_type(dtype) or self._struct_of(generic, dtype), dtype)
         elif isinstance(pattern, VectorType):
-            self.from_dtype(path, pattern.element, dtype.base)
+            self.from_dtype(path, pattern.element, np.dtype((dtype.base, dtype.shape[1:])))
             if dtype.shape and isinstance(pattern.length, str) and pattern.length.isidentifier():
                 self.bindings.setdefault(pattern.length, dtype.shape[0])
         elif dtype.names:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from math import gcd
 
 from kernelmacro.model.instance import Instance
-from kernelmacro.model.layout import NARROW_LIMIT
+from kernelmacro.model.layout import NARROW_LIMIT, most_lanes
 from kernelmacro.model.variants import FIRST, FORMS, GENERAL, UNALIGNED, WIDEST_ACCESS, Variant, bound_of, slot_name
 from kernelmacro.runtime.guards.binding import Bound
 from kernelmacro.runtime.guards.description import Path
@@ -40,7 +40,7 @@ def passed_stride(array: Borrowed, axis: int) -> int:
 
 
 def _reach_far(bound: Bound, arrays: Arrays) -> bool:
-    spans = ((*span(array), array.dtype.itemsize) for array in arrays.values())
+    spans = ((*span(array), array.dtype.itemsize // most_lanes(array.dtype)) for array in arrays.values())
     is_far = any(high - low > NARROW_LIMIT * itemsize for low, high, itemsize in spans)
     return is_far and bound.description.options.address_type != "i64"
 

@@ -18,6 +18,7 @@ from kernelmacro.model.types import (
     EnumType,
     ScalarType,
     StructType,
+    TensorType,
     TupleType,
     TypeVariable,
     VectorType,
@@ -35,6 +36,7 @@ _RECORDS: tuple[Any, ...] = (
     ArrayType,
     TupleType,
     VectorType,
+    TensorType,
     StructType,
     TypeVariable,
 )

@@ -19,7 +19,7 @@ from kernelmacro.compiler.lower.data.constants import constant_array
 from kernelmacro.compiler.lower.data.rearranging import lazy, operand_array, permuted, with_lengths
 from kernelmacro.compiler.lower.flow.mixed import for_each_type
 from kernelmacro.compiler.lower.state.frame import Frame
-from kernelmacro.compiler.lower.storage import sweeps
+from kernelmacro.compiler.lower.storage import sweeps, tensors
 from kernelmacro.compiler.lower.storage.sweeps import Indices, Length
 from kernelmacro.compiler.lower.values.kinds import AnyArray, Lazy, Series, Tuple, Value, Vector
 from kernelmacro.compiler.lower.values.numbers import as_number, counts_as_number
@@ -41,7 +41,7 @@ def as_array(frame: Frame, value: Value, of: ScalarType | None = None) -> AnyArr
     if isinstance(value, Series) and value.kind == "range":
         start, stop, step = map(as_number, value.items)
         value = arange(frame, start, stop, step, I64)
-    if isinstance(value, AnyArray):
+    if isinstance(value := tensors.as_numbers(frame, value), AnyArray):
         return elementwise.as_type(frame, value, of or sweeps.element_type(value))
     if counts_as_number(value):
         return elementwise.full(frame, [], _as_item(frame, value, of := of or _type_of([value])), of)

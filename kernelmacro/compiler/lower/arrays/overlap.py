@@ -90,7 +90,9 @@ class Overlap:
     def _is_read_by(self, array: AnyArray) -> bool:
         if isinstance(self._target, Tensor):
             return self._target.elements.leaf in leaves(array)
-        return any(map(changes.writing(self._frame, self._target.origins, self._target.path).overlaps, views_in(array)))
+        return any(
+            map(changes.writing(self._frame, self._target.origins, self._target.field).overlaps, views_in(array))
+        )
 
     def _is_target(self, array: AnyArray) -> bool:
         if isinstance(array, Lazy) or type(array) is not type(self._target) or array.element != self._target.element:

@@ -26,8 +26,8 @@ from kernelmacro.compiler.lower.data.rearranging import (
 )
 from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
-from kernelmacro.compiler.lower.storage import sweeps
-from kernelmacro.compiler.lower.storage.addresses import offset_of
+from kernelmacro.compiler.lower.storage import sweeps, tensors
+from kernelmacro.compiler.lower.storage.addresses import address_of, offset_of
 from kernelmacro.compiler.lower.storage.sweeps import ZERO, Indices, Length
 from kernelmacro.compiler.lower.values.kinds import (
     AnyArray,
@@ -49,6 +49,9 @@ from kernelmacro.model.types import ScalarType, TypeVariable
 def store(frame: Frame, target: AnyArray, value: Value, where: AnyArray | None = None) -> None:
     """`target[...] = value`, or only where a mask that broadcasts to the target is true."""
     target = _changeable(frame, target, value)
+    if isinstance(value, AnyArray) and value.element != target.element:
+        target = tensors.opened(frame, target) if isinstance(target, View) and tensors.has_lanes(target) else target
+        value = tensors.as_numbers(frame, value)
     if isinstance(target, View) and where is None and _is_spread(target, value):
         _spread(frame, _saved(frame, target), series.unpacked(frame, frame.saved(value)))
         changes.note_store(frame, target, value)
@@ -81,6 +84,7 @@ def store(frame: Frame, target: AnyArray, value: Value, where: AnyArray | None =
 
 def updated(frame: Frame, array: AnyArray, operand: Value, apply: Callable[[Value, Value], Value]) -> Value:
     """The value that `array += operand` and its like store."""
+    array = tensors.opened(frame, array) if isinstance(array, View) and tensors.has_lanes(array) else array
     of, result = sweeps.element_type(array), apply(array, operand)
     found = sweeps.element_type(result) if isinstance(result, AnyArray) else ir.number_type(as_number(result))
     if "buifc".index(found.kind) > "buifc".index(of.kind):
@@ -126,7 +130,7 @@ def _update_atomically(frame: Frame, target: View, at: Indices, item: Value, upd
     name = {np.add: "atomic_add", np.subtract: "atomic_sub"}.get(update.function)
     if name is None or (of.bits < 32 and of.kind != "f"):
         raise NotUsable(f"under `unchecked`, this update of `{target.name}` would not be atomic", "remove `unchecked`")
-    address = member_address(elements.address_of(target.pointer, offset_of(frame, at, target.strides)), target.path)
+    address = member_address(address_of(target.pointer, offset_of(frame, at, target.strides)), target.path)
     frame.intrinsic(name, [address, as_number(elementwise.Conversion(of)(frame, [item]))], [of])
 
 

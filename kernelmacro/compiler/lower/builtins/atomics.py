@@ -17,7 +17,8 @@ from kernelmacro.compiler.lower.data.arithmetic import any_of, compute, integer
 from kernelmacro.compiler.lower.data.coercion import coerce
 from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
-from kernelmacro.compiler.lower.storage.addresses import to_address
+from kernelmacro.compiler.lower.storage import tensors
+from kernelmacro.compiler.lower.storage.addresses import address_of, to_address
 from kernelmacro.compiler.lower.syntax import array_indexing, keys, subscripts
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import NONE, Place, Static, Struct, Tuple, Unknown, Value, Vector, View
@@ -74,7 +75,9 @@ def _selected(frame: Frame, whole: View | Place, key: keys.Key) -> tuple[View | 
         whole = _indexed(frame, whole, key[:axes])
     match whole, key[axes:]:
         case Place() as place, [keys.Index(Static(str(name)))]:
-            return elements.member(place, fields.required_key(place.type, name)), None
+            field = tensors.in_memory(frame, elements.member(place, fields.required_key(place.type, name)))
+            assert isinstance(field, View | Place)
+            return field, None
         case Place(type=VectorType(length=int(length))), lane:
             return whole, subscripts.sequence_position(frame, length, lane)
     raise NotUsable(f"this is not the name of a field of `{whole.name}`", f'pass `{whole.name}["field"]` as the array')
@@ -220,8 +223,8 @@ class _Update:
         frame, name, what = self.site.frame, self.site.name, f"an element of `{place.name}`"
         place = place if lane is None else elements.member(place, 0)
         values = [as_number(coerce(frame, value, place.type, what, truncates=True)) for value in operands]
-        address = member_address(elements.address_of(place.pointer, place.offset), place.path)
-        address = address if lane is None else elements.address_of(address, to_address(frame, lane))
+        address = member_address(address_of(place.pointer, place.offset), place.path)
+        address = address if lane is None else address_of(address, to_address(frame, lane))
         old = frame.intrinsic(name, [address, *values], [self.number] * len(TABLE[name].results))
         return old[0] if old else NONE
 

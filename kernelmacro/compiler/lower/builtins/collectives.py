@@ -16,6 +16,7 @@ from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.builtin_registry import ANY_ROW, CallSite, builtin
 from kernelmacro.compiler.lower.data import positions
 from kernelmacro.compiler.lower.data.arithmetic import all_of, as_int, compute
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.values.kinds import NONE, Path, Static, Struct, Tuple, Value, Vector, is_none
 from kernelmacro.compiler.lower.values.leaves import map_leaves, origins_of
 from kernelmacro.compiler.lower.values.numbers import as_number, counts_as_number, is_number, is_scalar
@@ -87,14 +88,14 @@ def _shuffle(site: CallSite, value: Value, lane: Value, mask: Value) -> Value:
     source = frame.saved_leaf(operations.convert(frame, as_int(frame, lane, "a lane"), INT))
     if not isinstance(value, Struct | Tuple | Vector):
         value = as_number(value, f"`km.{site.name}`")
-    if origins_of(value):
+    if origins_of(value := tensors.own_copy(frame, value, only_views=True)):
         raise NotUsable("an array cannot be shuffled", "shuffle the index instead")
 
-    def shuffled(leaf: ir.Expr, _: Path) -> ir.Expr:
+    def shuffled(leaf: ir.Expr) -> ir.Expr:
         own = operations.convert(frame, leaf, ir.number_type(leaf))
         return frame.intrinsic(site.name, [own, source, members], [ir.number_type(leaf)])[0]
 
-    return map_leaves(frame.saved(value), shuffled)
+    return tensors.map_numbers(frame, frame.saved(value), shuffled)
 
 
 @builtin(language.match_any)

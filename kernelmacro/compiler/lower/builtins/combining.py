@@ -22,10 +22,22 @@ from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builti
 from kernelmacro.compiler.lower.calling.functions import call_function
 from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer
 from kernelmacro.compiler.lower.flow.forms import widest
+from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.storage import sweeps, tensors
 from kernelmacro.compiler.lower.storage.addresses import to_address
 from kernelmacro.compiler.lower.values import objects
-from kernelmacro.compiler.lower.values.kinds import Closure, Path, Static, Struct, Tuple, Value, Vector, View, is_none
-from kernelmacro.compiler.lower.values.leaves import leaves, map_leaves, origins_of
+from kernelmacro.compiler.lower.values.kinds import (
+    Closure,
+    Static,
+    Struct,
+    Tensor,
+    Tuple,
+    Value,
+    Vector,
+    View,
+    is_none,
+)
+from kernelmacro.compiler.lower.values.leaves import origins_of
 from kernelmacro.compiler.lower.values.numbers import alternatives, as_number, counts_as_number
 from kernelmacro.compiler.lower.values.types import describe, type_of, type_value
 from kernelmacro.frontend.items import FunctionItem, NotUsable
@@ -154,13 +166,13 @@ def scan(site: CallSite, f: Value, value: Value, masks: Sequence[Value], exclusi
         value = operations.convert(site.frame, as_number(value), INT)
     if not is_none(initial):
         _require_form(site, initial, value, "`initial` must be of the same kind as the value")
-    options = [ir.TRUE if exclusive else ir.FALSE, initial, objects.fresh(_zero(value))]
+    options = [ir.TRUE if exclusive else ir.FALSE, initial, objects.fresh(_zero(site.frame, value))]
     return _call(site, Static(operator.add) if is_none(f) else f, [value, *options, *masks])
 
 
 def _operand(site: CallSite, value: Value) -> Value:
     """A copy, since the function may change its arguments."""
-    if origins_of(value):
+    if origins_of(value := tensors.own_copy(site.frame, value, only_views=True)):
         raise NotUsable(f"`km.{site.name}` cannot combine arrays", "combine their elements, or their indices")
     if not (counts_as_number(value) or isinstance(value, Struct | Tuple | Vector)):
         message = f"`km.{site.name}` combines numbers, tuples, vectors and structs, not {describe(value)}"
@@ -168,9 +180,13 @@ def _operand(site: CallSite, value: Value) -> Value:
     return objects.fresh(site.frame.saved(as_number(value) if isinstance(value, Static) else value))
 
 
-def _zero(value: Value) -> Value:
+def _zero(frame: Frame, value: Value) -> Value:
+    if isinstance(value, Tensor):
+        zero, lengths = operations.cast(ir.FALSE, value.element), sweeps.lengths_of(frame, value)
+        blank = sweeps.undefined(frame, value.element, value.shape, value.capacities)
+        return sweeps.filled_by(frame, blank, lengths, lambda _: zero)
     if isinstance(value, Struct | Tuple | Vector):
-        return replace(value, items=tuple(map(_zero, value.items)))
+        return replace(value, items=tuple(_zero(frame, item) for item in value.items))
     return operations.cast(ir.FALSE, ir.number_type(alternatives(value)[0])) if counts_as_number(value) else value
 
 
@@ -206,10 +222,11 @@ def _of_same_form(site: CallSite, result: Value, value: Value) -> Value:
 def _share_totals(site: CallSite, total: Value, warp: Value, brings_it: Value) -> Value:
     """It gives the total, for its form, and then an array for each type among its leaves."""
     frame, declaring = site.frame, replace(site, function=language.shared)
-    counts = Counter(ir.number_type(leaf).sized for leaf in leaves(total))
+    numbers = _numbers(frame, total)
+    counts = Counter(ir.number_type(leaf).sized for leaf in numbers)
     arrays = [call_builtin(declaring, [type_value(of), integer(n * _MOST_WARPS)], {}) for of, n in counts.items()]
     with frame.when(operators.truth(frame, brings_it)):
-        for leaf, place in zip(leaves(total), _places(site, total, arrays, warp), strict=True):
+        for leaf, place in zip(numbers, _places(site, numbers, arrays, warp), strict=True):
             frame.emit_effect(ir.Store(frame.span, place, leaf))
     frame.intrinsic("sync_threads", [])
     return Tuple((objects.fresh(total), *arrays))
@@ -219,20 +236,28 @@ def _share_totals(site: CallSite, total: Value, warp: Value, brings_it: Value) -
 def _total_of_warp(site: CallSite, totals: Value, warp: Value) -> Value:
     assert isinstance(totals, Tuple)
     form, *arrays = totals.items
-    places = iter(_places(site, form, arrays, warp))
+    places = iter(_places(site, _numbers(site.frame, form), arrays, warp))
 
-    def loaded(leaf: ir.Expr, _: Path) -> ir.Expr:
-        return site.frame.temporary(next(places))
-
-    return objects.fresh(map_leaves(form, loaded))
+    return objects.fresh(tensors.map_numbers(site.frame, form, lambda _: site.frame.temporary(next(places))))
 
 
-def _places(site: CallSite, form: Value, arrays: Sequence[Value], warp: Value) -> list[ir.Load]:
+def _numbers(frame: Frame, value: Value) -> list[ir.Expr]:
+    found: list[ir.Expr] = []
+
+    def collect(number: ir.Expr) -> ir.Expr:
+        found.append(number)
+        return number
+
+    tensors.map_numbers(frame, value, collect)
+    return found
+
+
+def _places(site: CallSite, numbers: Sequence[ir.Expr], arrays: Sequence[Value], warp: Value) -> list[ir.Load]:
     """Where each leaf of a warp's total lies."""
     frame, used, places = site.frame, Counter[Any](), []
     pointers = {array.element: array.pointer for array in arrays if isinstance(array, View)}
     column = compute(frame, operator.and_, as_int(frame, warp, "a warp"), _MOST_WARPS - 1)
-    for of in map(ir.number_type, leaves(form)):
+    for of in map(ir.number_type, numbers):
         offset = to_address(frame, compute(frame, operator.add, column, used[of.sized] * _MOST_WARPS))
         places.append(ir.Load(pointers[of.sized], offset, (), of))
         used[of.sized] += 1

@@ -13,7 +13,13 @@ from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builti
 from kernelmacro.compiler.lower.data import elements, positions, structs
 from kernelmacro.compiler.lower.data.arithmetic import all_of, as_int, compile_time_int, compute, integer
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
-from kernelmacro.compiler.lower.storage.addresses import address_product, contiguous_strides, in_range, to_address
+from kernelmacro.compiler.lower.storage.addresses import (
+    address_of,
+    address_product,
+    contiguous_strides,
+    in_range,
+    to_address,
+)
 from kernelmacro.compiler.lower.syntax import keys
 from kernelmacro.compiler.lower.values.kinds import NONE, Origin, Place, Tuple, Value, Vector, View
 from kernelmacro.compiler.lower.values.numbers import as_number
@@ -142,7 +148,7 @@ def _load_vector(site: CallSite, source: Value, index: Value, length: Value) -> 
     lanes = _lanes_in_memory(site, array, index, compile_time_int(frame, length, "a vector's length"))
     if not _moves_at_once(frame, array):
         return Vector(tuple(elements.read(frame, lane) for lane in lanes))
-    address = elements.address_of(lanes[0].pointer, lanes[0].offset)
+    address = address_of(lanes[0].pointer, lanes[0].offset)
     return Vector(frame.intrinsic("load_vector", [address], [element] * len(lanes), [len(lanes)]))
 
 
@@ -155,7 +161,7 @@ def _store_vector(site: CallSite, target: Value, index: Value, vector: Value) ->
     lanes = _lanes_in_memory(site, array, index, len(vector.items))
     converted = structs.make_vector(frame, [vector], VectorType(element, len(lanes)))
     if _moves_at_once(frame, array):
-        address = elements.address_of(lanes[0].pointer, lanes[0].offset)
+        address = address_of(lanes[0].pointer, lanes[0].offset)
         frame.intrinsic("store_vector", [address, *map(as_number, converted.items)], constants=[len(lanes)])
     else:
         for lane, value in zip(lanes, [frame.saved(item) for item in converted.items], strict=True):

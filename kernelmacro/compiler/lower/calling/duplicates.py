@@ -14,6 +14,7 @@ from kernelmacro.compiler.lower.data import structs
 from kernelmacro.compiler.lower.data.elements import read
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.storage.sweeps import element_type
 from kernelmacro.compiler.lower.values import identity, objects
 from kernelmacro.compiler.lower.values.kinds import Aggregate, AnyArray, Path, Struct, Value, View
@@ -50,6 +51,7 @@ def _deep_copy(frame: Frame, value: Value) -> Value:
     """As in Python, two members that were one object still are."""
     if isinstance(value, AnyArray):
         return _copied_array(frame, value)
+    value = tensors.own_copy(frame, value, only_views=True)
     pending: list[Value] = [value]
     for part in pending:
         pending += part.items if isinstance(part, Aggregate) else ()

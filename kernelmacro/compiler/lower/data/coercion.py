@@ -10,13 +10,27 @@ from dataclasses import replace
 from typing import Any
 
 from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler.ir.builder import capacity_of
 from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer
 from kernelmacro.compiler.lower.flow.forms import same_struct
 from kernelmacro.compiler.lower.flow.mixed import for_each_type
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame
-from kernelmacro.compiler.lower.storage import sweeps
-from kernelmacro.compiler.lower.values.kinds import AnyArray, Mixed, Static, Struct, Tuple, Value, Vector, View
+from kernelmacro.compiler.lower.state.lengths import Unclipped
+from kernelmacro.compiler.lower.storage import sweeps, tensors
+from kernelmacro.compiler.lower.values.identity import Home, Identity
+from kernelmacro.compiler.lower.values.kinds import (
+    AnyArray,
+    Lazy,
+    Mixed,
+    Static,
+    Struct,
+    Tensor,
+    Tuple,
+    Value,
+    Vector,
+    View,
+)
 from kernelmacro.compiler.lower.values.numbers import as_number, is_number
 from kernelmacro.compiler.lower.values.objects import as_vector
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_of, type_value
@@ -24,7 +38,16 @@ from kernelmacro.frontend.items import NotUsable
 from kernelmacro.language import ceil_div
 from kernelmacro.model import types
 from kernelmacro.model.signature import Generic
-from kernelmacro.model.types import ArrayType, ScalarType, StructType, TupleType, Type, TypeVariable, VectorType
+from kernelmacro.model.types import (
+    ArrayType,
+    ScalarType,
+    StructType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeVariable,
+    VectorType,
+)
 
 _FORMULA_FUNCTIONS: Env = {function.__name__: Static(function) for function in (len, min, max, ceil_div)}
 
@@ -58,10 +81,20 @@ class _Inference:
             if not pattern.real:
                 so_far = self.from_numbers.get(pattern.name, actual)
                 self.from_numbers[pattern.name] = operations.promote(so_far, actual)
+        elif isinstance(pattern, TensorType) and isinstance(value, AnyArray):
+            self.from_type(pattern.number, value.element)
+            most = (None,) * len(value.shape) if isinstance(value, View) else value.capacities
+            for name, length, capacity in zip(pattern.shape, value.shape, most, strict=False):
+                known = length.value if isinstance(length, ir.Const) else capacity or capacity_of(length)
+                if isinstance(name, str):
+                    is_known = isinstance(length, ir.Const) or isinstance(known, Unclipped)
+                    self.firm.setdefault(name, integer(int(known or 0)) if is_known else length)
         elif isinstance(pattern, TupleType | VectorType) and isinstance(value, Tuple):
             patterns = pattern.items if isinstance(pattern, TupleType) else [pattern.element] * len(value.items)
             for pair in zip(patterns, value.items, strict=False):
                 self.from_value(*pair)
+            if isinstance(pattern, TensorType):
+                self.from_type(pattern.length, len(value.items))
         elif actual is not None:
             self.from_type(pattern, actual)
         if isinstance(pattern, ArrayType) and isinstance(value, AnyArray):
@@ -134,6 +167,9 @@ def coerce(
     elif isinstance(wanted, ArrayType):
         if isinstance(value, AnyArray):
             return _coerce_array(frame, value, wanted, what, extents or {})
+    elif isinstance(wanted, TensorType):
+        if isinstance(value, AnyArray | Tuple | Vector):
+            return _coerce_tensor(frame, tensors.as_numbers(frame, value), wanted, what, truncates)
     elif isinstance(wanted, VectorType) and isinstance(value, AnyArray) and len(value.shape) == 1:
         return coerce(frame, _as_lanes(frame, value, wanted, what), wanted, what, extents, truncates=truncates)
     elif isinstance(value, Struct | Tuple | Vector) and _has_form(value, wanted):
@@ -166,6 +202,39 @@ def _as_lanes(frame: Frame, array: AnyArray, wanted: VectorType, what: str) -> V
     message = f"{what} has {lanes} items, and this array has {{0}}"
     frame.check(compute(frame, operator.eq, count.value, lanes), "value", "ValueError", message, (count.value,))
     return Vector(tuple(frame.saved_leaf(sweeps.element(frame, array, [integer(lane)])) for lane in range(lanes)))
+
+
+def _coerce_tensor(frame: Frame, value: Value, wanted: TensorType, what: str, truncates: bool) -> Value:
+    """An array that has the type stays itself, with constant lengths. Anything else is converted to a new one."""
+    misfit = NotUsable(f"{what} is `{wanted}`, and this is {describe(value)}", f"give it a `{wanted}`")
+    if not isinstance(wanted.number, ScalarType) or any(isinstance(length, str) for length in wanted.shape):
+        raise NotUsable(f"nothing decides the generics of `{wanted}`", "pass an array whose shape is a constant")
+    if isinstance(value, Tuple | Vector):
+        if len(value.items) != wanted.length:
+            raise misfit
+        row = wanted.element if isinstance(wanted.element, TensorType) else wanted.number
+        rows = [frame.saved(coerce(frame, item, row, what, truncates=truncates)) for item in value.items]
+        parts = (tensors.numbers_of(frame, each) if isinstance(each, AnyArray) else [as_number(each)] for each in rows)
+        return tensors.made_of(frame, [number for part in parts for number in part], wanted)
+    assert isinstance(value, AnyArray)
+    shape = tensors.lengths_of(wanted)
+    if len(value.shape) != len(shape):
+        raise misfit
+    for axis, (length, expected) in enumerate(zip(value.shape, shape, strict=True)):
+        if (agrees := compute(frame, operator.eq, length, expected)) == ir.FALSE:
+            raise misfit
+        message = f"{what} needs the length {expected.value} on axis {axis}, and this array has {{0}}"
+        frame.check(agrees, "value", "ValueError", message, (length,))
+    array = replace(value, shape=shape)
+    array = array if isinstance(array, View) else replace(array, capacities=tuple(n.value for n in shape))
+    if sweeps.element_type(array) is wanted.number:
+        return sweeps.computed(frame, array) if isinstance(array, Lazy) else array
+    numbers = tensors.numbers_of(frame, array)
+    numbers = [as_number(coerce(frame, number, wanted.number, what, truncates=truncates)) for number in numbers]
+    # Python would not convert it, so the new array may be an alias.
+    sources = [array.identity] if isinstance(array, Tensor) else []
+    homes = [Home("borrowed", array.name, array.origins)] if isinstance(array, View) and array.writable else []
+    return replace(tensors.made_of(frame, numbers, wanted), identity=Identity(homes, sources))
 
 
 def _coerce_array(frame: Frame, view: AnyArray, wanted: ArrayType, what: str, extents: Env) -> AnyArray:

@@ -14,10 +14,10 @@ from kernelmacro import language
 from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.lower.data import structs
 from kernelmacro.compiler.lower.data.arithmetic import integer
-from kernelmacro.compiler.lower.data.elements import address_of
 from kernelmacro.compiler.lower.lints import precision
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.storage import sweeps
+from kernelmacro.compiler.lower.storage.addresses import address_of
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.identity import Home
 from kernelmacro.compiler.lower.values.kinds import (

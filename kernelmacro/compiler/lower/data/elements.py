@@ -9,15 +9,13 @@ from functools import partial
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.data.coercion import coerce
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
-from kernelmacro.compiler.lower.storage import sweeps
+from kernelmacro.compiler.lower.storage import sweeps, tensors
 from kernelmacro.compiler.lower.values import objects
-from kernelmacro.compiler.lower.values.kinds import Lazy, Place, Struct, Tuple, Unknown, Value, Vector, View
-from kernelmacro.compiler.lower.values.leaves import leaves
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Lazy, Place, Struct, Tuple, Unknown, Value, Vector, View
 from kernelmacro.compiler.lower.values.numbers import as_number
-from kernelmacro.compiler.operations import equals
 from kernelmacro.compiler.operations.constant_tables import folded_load
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.model.types import INT, EnumType, ScalarType, TypeVariable, members
+from kernelmacro.model.types import INT, EnumType, ScalarType, TensorType, TypeVariable, members
 
 
 def value_of(frame: Frame, node: ast.expr) -> Value:
@@ -41,10 +39,6 @@ def member(place: Place, key: str | int) -> Place:
     return replace(place, path=(*place.path, key), type=dict(members(place.type))[key])
 
 
-def address_of(pointer: ir.Expr, offset: ir.Expr) -> ir.Expr:
-    return pointer if equals(offset, 0) else ir.Op("element_address", (pointer, offset), pointer.type)
-
-
 def read(frame: Frame, value: Value) -> Value:
     """The value itself, a copy of what a Place holds, or the elements of an array expression if they can be held."""
     if isinstance(value, Lazy):
@@ -56,6 +50,8 @@ def read(frame: Frame, value: Value) -> Value:
     if isinstance(value.type, ScalarType | EnumType):
         return folded_load(_location(value)) if isinstance(value.type, ScalarType) else _location(value)
     place = replace(value, pointer=frame.reusable(value.pointer), offset=frame.reusable(value.offset))
+    if isinstance(place.type, TensorType):
+        return tensors.loaded(frame, place)
     items = tuple(read(frame, member(place, key)) for key, _ in members(place.type))
     return objects.element(place, items)
 
@@ -83,13 +79,20 @@ def write(frame: Frame, place: Place, value: Value, source: ast.expr | None = No
         frame.emit_effect(ir.Store(frame.span, _location(place), as_number(converted)))
         return
     # The new members may be read from the old ones, so all are computed before any is written.
-    numbers, saved = _stored_leaves(frame.saved(converted)), frame.saved(place)
-    for target, number in zip(leaves(read(frame, saved)), numbers, strict=True):
-        assert isinstance(target, ir.Load)
+    numbers, saved = _stored_leaves(frame, frame.saved(converted)), frame.saved(place)
+    assert isinstance(saved, Place)
+    saved = replace(saved, pointer=frame.reusable(saved.pointer), offset=frame.reusable(saved.offset))
+    for target, number in zip(_locations(saved), numbers, strict=True):
         frame.emit_effect(ir.Store(frame.span, target, number))
 
 
-def _stored_leaves(value: Value) -> list[ir.Expr]:
+def _locations(place: Place) -> list[ir.Load]:
+    if isinstance(place.type, ScalarType | EnumType):
+        return [_location(place)]
+    return [each for key, _ in members(place.type) for each in _locations(member(place, key))]
+
+
+def _stored_leaves(frame: Frame, value: Value) -> list[ir.Expr]:
     if isinstance(value, Struct | Tuple | Vector):
-        return [leaf for item in value.items for leaf in _stored_leaves(item)]
-    return [as_number(value)]
+        return [leaf for item in value.items for leaf in _stored_leaves(frame, item)]
+    return tensors.numbers_of(frame, value) if isinstance(value, AnyArray) else [as_number(value)]

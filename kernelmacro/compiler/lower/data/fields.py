@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kernelmacro.compiler.lower.data.structs import member_key
-from kernelmacro.compiler.lower.state.frame import Unresolved
+from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.values.kinds import View
 from kernelmacro.frontend.items import NotUsable
 from kernelmacro.model.diagnostics import did_you_mean
-from kernelmacro.model.types import ScalarType, StructType, TupleType, Type, TypeVariable, members
+from kernelmacro.model.types import ScalarType, StructType, TensorType, TupleType, Type, TypeVariable, members
 
 
 def field_key(element: Type, name: str) -> str | int | None:
@@ -30,8 +31,9 @@ def required_key(element: Type, name: str) -> str | int:
     return key
 
 
-def field_view(array: View, name: str) -> View:
+def field_view(frame: Frame, array: View, name: str) -> View:
     key = required_key(array.element, name)
     field = dict(members(array.element))[key]
     element = field.sized if isinstance(field, ScalarType) else field
-    return replace(array, element=element, path=(*array.path, key), name=f"{array.name}.{name}")
+    view = replace(array, element=element, path=(*array.path, key), name=f"{array.name}.{name}")
+    return tensors.opened(frame, view) if isinstance(field, TensorType) else view

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.data.arithmetic import compute
-from kernelmacro.compiler.lower.data.elements import address_of, read
+from kernelmacro.compiler.lower.data.elements import read
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.storage import sweeps
-from kernelmacro.compiler.lower.storage.addresses import address_sum, offset_of
+from kernelmacro.compiler.lower.storage.addresses import address_of, address_sum, offset_of
 from kernelmacro.compiler.lower.storage.sweeps import ONE, ZERO, Indices, Length
 from kernelmacro.compiler.lower.values.kinds import AnyArray, Lazy, Tensor, Value, View
 from kernelmacro.compiler.lower.values.leaves import map_leaves

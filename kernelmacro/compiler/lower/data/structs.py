@@ -12,6 +12,7 @@ from kernelmacro.compiler.ir import number_type
 from kernelmacro.compiler.lower.data.coercion import coerce, infer, instantiate
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import Place, Struct, Tuple, Value, Vector
 from kernelmacro.compiler.lower.values.numbers import as_number
@@ -78,7 +79,8 @@ def construct(frame: Frame, struct: StructType, arguments: Sequence[Value], keyw
     given = bind_arguments(item.name, plain_signature(dict(struct.fields), item.defaults), arguments, keywords)
     for name, default in item.defaults.items():
         if name not in given:
-            given[name] = objects.fresh(frame.evaluate(default, item.scope, {}))  # as the host class copies it
+            value = tensors.own_copy(frame, frame.evaluate(default, item.scope, {}), dict(item.type.fields)[name])
+            given[name] = objects.fresh(value)  # as the host class copies it
     pairs = [(pattern, given[name]) for name, pattern in item.type.fields]
     generics = infer(item.generics, pairs, given_generics(item, struct), sized=True)
     for generic in item.generics:
@@ -104,7 +106,7 @@ def member_key(known: Type | None, name: str) -> str | int | None:
     """The field, or the vector's lane, that an attribute names."""
     if isinstance(known, StructType):
         return name if name in dict(known.fields) else None
-    if isinstance(known, VectorType) and name in tuple(LANE_NAMES[: int(known.length)]):
+    if type(known) is VectorType and name in tuple(LANE_NAMES[: int(known.length)]):
         return LANE_NAMES.index(name)
     return None
 

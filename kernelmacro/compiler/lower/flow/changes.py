@@ -17,6 +17,7 @@ from kernelmacro.compiler.lower.values.identity import Identity, may_alias, now
 from kernelmacro.compiler.lower.values.kinds import Origin, Path, Place, Value, View
 from kernelmacro.compiler.lower.values.objects import Object
 from kernelmacro.frontend.items import NotUsable
+from kernelmacro.model.types import ScalarType
 
 _A_COPY = "change a copy from `copy.copy(...)`, or from `copy.deepcopy(...)` if what changes is within a field"
 
@@ -91,7 +92,12 @@ def _require_changeable(identity: Identity) -> None:
 def note_store(frame: Frame, target: Place | View, value: Value) -> None:
     """Follows a store of the value to an array."""
     snapshots.note_store(frame, snapshots.identities_in(value))
-    note_write(frame, writing(frame, target.origins, target.path), target if isinstance(target, Place) else None)
+    note_write(frame, _store_to(frame, target), target if isinstance(target, Place) else None)
+
+
+def _store_to(frame: Frame, target: Place | View) -> aliases.Write:
+    stored, path = (target.type, target.path) if isinstance(target, Place) else (target.element, target.field)
+    return writing(frame, target.origins, path)._replace(is_of_numbers=isinstance(stored, ScalarType))
 
 
 def writing(frame: Frame, origins: frozenset[Origin], path: Path = ()) -> aliases.Write:
@@ -103,7 +109,7 @@ def note_effects(frame: Frame, effects: Effect, arguments: Sequence[Value]) -> N
     """Follows a call of an intrinsic or an extern."""
     if Effect.WRITES in effects:
         for view in (argument for argument in arguments if isinstance(argument, View) and argument.writable):
-            note_write(frame, writing(frame, view.origins, view.path))
+            note_write(frame, _store_to(frame, view))
     if effects & (Effect.FENCE | Effect.MEETS):
         note_write(frame, aliases.Write(frozenset(), (), False, is_barrier=True))
 
@@ -111,7 +117,9 @@ def note_effects(frame: Frame, effects: Effect, arguments: Sequence[Value]) -> N
 def note_write(frame: Frame, write: aliases.Write, target: Place | None = None) -> None:
     frame.flow.writes[write] = now()
     for name in [name for name in frame.flow.borrowers if name in frame.flow.env]:
-        changed = aliases.after_write(frame.flow.env[name], write, partial(frame.doubtful, name), target)
+        changed = aliases.after_write(
+            frame.flow.env[name], write, partial(frame.doubtful, name), frame.load_tensor, target
+        )
         if changed is not frame.flow.env[name]:
             bind(frame, name, changed)
     for name in frame.flow.lazy_names:

@@ -113,6 +113,8 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
     joined = iter([_widest_leaf(column, keeps) for column in zip(*map(leaves, arrays), strict=True)])
     origins = frozenset().union(*(array.origins for array in arrays))
     merged = replace(first, writable=all(array.writable for array in arrays), origins=origins)
+    if isinstance(merged, View) and any(isinstance(each, View) and each.within != merged.within for each in arrays):
+        merged = replace(merged, within=())
     return map_leaves(merged, lambda *_: next(joined))
 
 

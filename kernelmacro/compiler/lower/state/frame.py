@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir.builder import Builder
 from kernelmacro.compiler.lower.state import unsupported
@@ -18,10 +20,11 @@ from kernelmacro.compiler.lower.state.liveness import Liveness, bound_names
 from kernelmacro.compiler.lower.state.shown_names import as_written
 from kernelmacro.compiler.lower.state.unit import Unit
 from kernelmacro.compiler.lower.values import aliases, identity, objects
-from kernelmacro.compiler.lower.values.kinds import Path, Place, Unknown, Value
+from kernelmacro.compiler.lower.values.kinds import Elements, Path, Place, Unknown, Value
 from kernelmacro.compiler.lower.values.leaves import lazies_in, map_leaves, origins_of
 from kernelmacro.frontend.items import Broken, FunctionItem, NotUsable, Scope
 from kernelmacro.model.diagnostics import Diagnostic, Span
+from kernelmacro.model.types import ScalarType, TensorType
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _HANDLERS: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {}
@@ -231,7 +234,25 @@ class Frame(Builder):
                 raise NotUsable(problem.message, problem.remedy)
         if not objects.holds_objects(value):
             return value
-        return aliases.up_to_date(value, since, self.flow.env, self.flow.writes, partial(self.doubtful, ""))
+        return aliases.up_to_date(
+            value, since, self.flow.env, self.flow.writes, partial(self.doubtful, ""), self.load_tensor
+        )
+
+    def load_tensor(self, place: Place) -> Elements:
+        of = place.type
+        assert isinstance(of, TensorType) and isinstance(of.number, ScalarType)
+        number, points = of.number, np.ndindex(tuple(map(int, of.shape)))
+        return self.holding([ir.Load(place.pointer, place.offset, (*place.path, *at), number) for at in points], of)
+
+    def holding(self, numbers: Sequence[ir.Expr], of: TensorType) -> Elements:
+        """A new array of the numbers, which are in C order."""
+        assert isinstance(of.number, ScalarType)
+        held, address = ir.ArrayValue(of.number, shape=tuple(map(int, of.shape))), self.unit.address_type
+        self.emit(ir.Assign(self.span, variable := ir.Var("array", held), ir.Op("undefined", (), held)))
+        for position, number in enumerate(numbers):
+            place = ir.Load(variable, ir.Const(address.python_type(position), address), (), of.number)
+            self.emit(ir.Store(self.span, place, number))
+        return Elements(variable, held)
 
     def doubtful(self, name: str, member: Value, path: Path) -> Value:
         """A member of the name's value that an alias may have changed, and that must therefore never be used."""

@@ -64,3 +64,7 @@ def contiguous_strides(
     for length in reversed(shape[1:]):
         strides.insert(0, keep(address_product(to_address(frame, length), strides[0])))
     return tuple(strides)
+
+
+def address_of(pointer: ir.Expr, offset: ir.Expr) -> ir.Expr:
+    return pointer if equals(offset, 0) else ir.Op("element_address", (pointer, offset), pointer.type)

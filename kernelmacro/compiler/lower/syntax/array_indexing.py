@@ -15,7 +15,7 @@ from kernelmacro.compiler.lower.data.arithmetic import as_int, compute, integer
 from kernelmacro.compiler.lower.data.rearranging import NewAxis, axes_of, number_if_single, permuted, rearranged
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.state.lengths import Unclipped
-from kernelmacro.compiler.lower.storage import sweeps
+from kernelmacro.compiler.lower.storage import sweeps, tensors
 from kernelmacro.compiler.lower.storage.addresses import offset_of
 from kernelmacro.compiler.lower.storage.sweeps import ONE, ZERO, Length
 from kernelmacro.compiler.lower.syntax.keys import Bounds, Index, Key, checked_index, from_start
@@ -30,10 +30,20 @@ _WHOLE = Bounds(Index(NONE), Index(NONE), Index(NONE))
 
 
 def indexed(frame: Frame, array: AnyArray, key: Key) -> Value:
+    array = for_key(frame, array, key)
     if has_arrays(key):
         return gathered(frame, array, key)
     part = sliced(frame, array, key)
-    return part if isinstance(part, Place) else number_if_single(frame, part)
+    return tensors.in_memory(frame, part) if isinstance(part, Place) else number_if_single(frame, part)
+
+
+def for_key(frame: Frame, array: AnyArray, key: Key) -> AnyArray:
+    """An array of vectors has its last axis too, if the key reaches that or counts from it, or gathers."""
+    if not (isinstance(array, View) and tensors.has_lanes(array)):
+        return array
+    counts_back = any(isinstance(part, Index) and part.is_(...) for part in key[:-1])
+    reaches = counts_back or has_arrays(key) or sum(map(_axes_taken, key)) > len(array.shape)
+    return tensors.opened(frame, array) if reaches else array
 
 
 def _is_array(part: Index | Bounds) -> bool:
@@ -88,7 +98,7 @@ def sliced(frame: Frame, array: AnyArray, key: Key) -> AnyArray | Place:
     """For a key with no array in it. An element in memory is a Place, and any other is an array with no axes."""
     match array, key:
         case View(), [Index(Static(str(name)))]:
-            return fields.field_view(array, name)
+            return fields.field_view(frame, array, name)
     old = iter(enumerate(axes_of(frame, array)))
     starts: list[ir.Expr] = []
     axes: list[NewAxis] = []

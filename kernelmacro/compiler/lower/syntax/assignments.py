@@ -23,6 +23,7 @@ from kernelmacro.compiler.lower.values.leaves import lazies_in
 from kernelmacro.compiler.lower.values.numbers import is_scalar
 from kernelmacro.compiler.lower.values.types import describe, named_type
 from kernelmacro.frontend.items import NotUsable
+from kernelmacro.model.types import VectorType
 
 
 def assign(frame: Frame, node: ast.expr, value: Value, source: ast.expr | None = None) -> None:
@@ -76,7 +77,8 @@ def _assign(frame: Frame, node: ast.Assign) -> None:
     element = updated_element(frame, node.targets[0], node.value) if len(node.targets) == 1 else {}
     with frame.knowing(element):
         is_stored = len(node.targets) == 1 and isinstance(node.targets[0], ast.Subscript)
-        written = with_tuples(node.value) if is_stored else as_tuple(node.value) if is_copied else node.value
+        takes_lists = is_stored or all(isinstance(target, ast.Attribute) for target in node.targets)
+        written = with_tuples(node.value) if takes_lists else as_tuple(node.value) if is_copied else node.value
         value = value_or_unknown(frame, written, is_stored=is_stored)
     if isinstance(place := element.get(node.targets[0]), Place | View):
         with frame.at(node.targets[0]):
@@ -94,10 +96,11 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> None:
     if node.value is None:
         return
     value = elements.value_of(frame, node.value)
-    if not isinstance(value, AnyArray):
+    if not (isinstance(value, AnyArray) and "Array" in ast.unparse(node.annotation)):  # whose lengths may be `:`
         annotation = elements.value_of(frame, node.annotation)
         with frame.at(node.value):
-            if (wanted := named_type(annotation)) is not None:
+            wanted = named_type(annotation)
+            if wanted is not None and (isinstance(wanted, VectorType) or not isinstance(value, AnyArray)):
                 value = coerce(frame, value, wanted, f"`{ast.unparse(node.target)}`", truncates=True)
     assign(frame, node.target, value)
 

@@ -6,6 +6,7 @@ import ast
 import enum
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from kernelmacro.compiler.lower.data.constants import lift
 from kernelmacro.compiler.lower.data.rearranging import permuted, transposed
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, decided_by_types, lowers
 from kernelmacro.compiler.lower.state.shown_names import written_names
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.storage.sweeps import element_type, shape_of
 from kernelmacro.compiler.lower.values import kinds
 from kernelmacro.compiler.lower.values.kinds import (
@@ -111,9 +113,9 @@ def attribute(frame: Frame, base: Value, name: str) -> Value:
         return slices.bounds(frame, base)[_BOUNDS.index(name)]
     key = structs.member_key(base.type if isinstance(base, Struct | kinds.Place) else type_of(base), name)
     if key is not None and isinstance(base, kinds.Place):
-        return elements.member(base, key)
+        return tensors.in_memory(frame, elements.member(base, key))
     if key is not None and isinstance(base, Struct | Vector):
-        return base.items[member_keys(base).index(key)]
+        return tensors.in_memory(frame, base.items[member_keys(base).index(key)])
     if (item := structs.item_of(frame, base)) is not None:
         method = structs.named_method(item, name)
         if method is not None and method.binding == "property":
@@ -142,6 +144,10 @@ def _missing(owner: str, name: str, known: list[str]) -> NotUsable:
     return NotUsable(f"{owner} has no attribute `{name}`", did_you_mean(name, known) or otherwise)
 
 
+def _is_row_of_vectors(array: AnyArray) -> TypeGuard[View]:
+    return tensors.has_lanes(array) and len(array.shape) == 1
+
+
 def _of_array(frame: Frame, array: AnyArray, name: str) -> Value:
     if name in ("dtype", "itemsize") and isinstance(array.element, TypeVariable):
         raise Unresolved(compile_time=True)
@@ -157,7 +163,7 @@ def _of_array(frame: Frame, array: AnyArray, name: str) -> Value:
         case "itemsize":
             return integer(layout(array.element).itemsize)
         case "T":
-            return transposed(frame, array)
+            return transposed(frame, tensors.opened(frame, array) if _is_row_of_vectors(array) else array)
         case "mT" if (rank := len(array.shape)) > 1:
             return permuted(frame, array, [*range(rank - 2), rank - 1, rank - 2])
         case "flat":
@@ -169,7 +175,7 @@ def _of_array(frame: Frame, array: AnyArray, name: str) -> Value:
             # In NumPy this is a view, so it must not become a copy that a kernel could change.
             return replace(part, owner=f".{name}") if isinstance(part, Lazy) and isinstance(array, View) else part
     if isinstance(array, View) and not hasattr(np.ndarray, name) and not isinstance(array.element, ScalarType):
-        return fields.field_view(array, name)
+        return fields.field_view(frame, array, name)
     missing = _missing(
         f"in a kernel, the array `{array.name}`" if array.name else "an array", name, list(_ARRAY_ATTRIBUTES)
     )

@@ -30,6 +30,7 @@ from kernelmacro.compiler.lower.lints import precision, snapshots
 from kernelmacro.compiler.lower.state import unsupported
 from kernelmacro.compiler.lower.state.flow import Env
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved, decided_by_types, lowers
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.syntax import attributes, closures, generators, text
 from kernelmacro.compiler.lower.syntax.conditions import as_tuple, with_tuples
 from kernelmacro.compiler.lower.syntax.expressions import listed
@@ -50,7 +51,17 @@ from kernelmacro.compiler.lower.values.kinds import (
 from kernelmacro.compiler.lower.values.numbers import as_number, is_number
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_of
 from kernelmacro.frontend.items import ExternItem, FunctionItem, KernelItem, NotUsable, Vectorised
-from kernelmacro.model.types import BOOL, COMPLEX, ScalarType, StructType, Type, VectorType, real_type, scalar_type
+from kernelmacro.model.types import (
+    BOOL,
+    COMPLEX,
+    ScalarType,
+    StructType,
+    TensorType,
+    Type,
+    VectorType,
+    real_type,
+    scalar_type,
+)
 
 _SEQUENCE_METHODS = {"sum": sum, "min": min, "max": max, "any": any, "all": all}
 _BY_TYPE = (isinstance, np.generic.item, np.generic.astype, int.bit_length, int.bit_count, language.bitcast)
@@ -171,6 +182,9 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
     if isinstance(function, KernelItem):
         raise unsupported.refusal_to_launch(function)
     written: Any = callee.value if isinstance(callee, Static) else None
+    if numpy_calls.takes_arrays(written) and written is not np.ndarray.fill:
+        arguments = [tensors.as_numbers(frame, argument) for argument in arguments]
+        keywords = {name: tensors.as_numbers(frame, argument) for name, argument in keywords.items()}
     if numpy_calls.is_numpys(written) and (out := keywords.pop("out", NONE)) is not NONE and not is_none(out):
         return numpy_calls.stored(frame, out, _dispatch(frame, node, callee, arguments, keywords))
     is_counted = written is np.arange and frame.unit.in_tiles  # a tile computes these sooner than it reads a table
@@ -236,6 +250,8 @@ def _builtin(site: CallSite, arguments: list[Value], keywords: Env) -> Value:
 def _make(frame: Frame, wanted: Type, arguments: list[Value], keywords: Env) -> Value:
     if isinstance(wanted, StructType):
         return structs.construct(frame, wanted, arguments, keywords)
+    if isinstance(wanted, TensorType):
+        raise NotUsable(f"`{wanted}` only names a type", "make the array with NumPy, as in `np.zeros((3, 3))`")
     if isinstance(wanted, VectorType) and not keywords:
         return structs.make_vector(frame, arguments or [operations.constant(0)], wanted)
     if wanted is COMPLEX and keywords:

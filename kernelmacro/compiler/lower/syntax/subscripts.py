@@ -18,6 +18,7 @@ from kernelmacro.compiler.lower.data.structs import method_of
 from kernelmacro.compiler.lower.flow.join_types import joined_types
 from kernelmacro.compiler.lower.state.frame import Frame, lowers
 from kernelmacro.compiler.lower.state.unsupported import refusal_to_launch
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.storage.addresses import in_range
 from kernelmacro.compiler.lower.syntax import array_indexing
 from kernelmacro.compiler.lower.syntax.keys import Bounds, Index, Key, checked_index, evaluate_key, from_start
@@ -46,7 +47,7 @@ def subscript(frame: Frame, base: Value, key: Key) -> Value:
     if isinstance(base, Place) and isinstance(base.type, TupleType | VectorType) and isinstance(key[0], Index):
         position = sequence_position(frame, len(members(base.type)), key)
         if isinstance(position, ir.Const):
-            return elements.member(base, position.value)
+            return tensors.in_memory(frame, elements.member(base, position.value))
         whole = elements.read(frame, base)
         assert isinstance(whole, Tuple | Vector)
         return series.pick(frame, whole.items, position)
@@ -63,7 +64,7 @@ def subscript(frame: Frame, base: Value, key: Key) -> Value:
         types = joined_types(frame.unit, constants)
         if len(types) == 1:
             return _from_table(frame, constants, types[0], position)
-    return series.pick(frame, base.items, position)
+    return tensors.in_memory(frame, series.pick(frame, base.items, position))
 
 
 def _from_table(frame: Frame, constants: list[ir.Const], joined: ScalarType, position: ir.Expr) -> Value:
@@ -124,6 +125,11 @@ def _of_static(frame: Frame, base: Static, key: Key) -> Value:
         if len(types) != 2 or not isinstance(types[0], ScalarType):
             raise NotUsable("a vector's type has a number type and a length", "write `km.Vector[f32, 4]`")
         return Static(composites.vector_type(types[0], compile_time_int(frame, arguments[1], "a vector's length")))
+    if base.value is language.Tensor:
+        if not types or types[0] is None:
+            raise NotUsable("a tensor's type has a number type and lengths", "write `km.Tensor[f64, 3, 3]`")
+        shape = [compile_time_int(frame, length, "a tensor's length") for length in arguments[1:]]
+        return Static(composites.tensor_type(types[0], shape))
     if base.value is language.Real and isinstance(types[0], ScalarType):
         return type_value(real_type(types[0]))
     if base.value is tuple and all(types):

@@ -8,18 +8,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.lower.arrays import stores
 from kernelmacro.compiler.lower.calling.functions import call_method
-from kernelmacro.compiler.lower.data import elements, structs
+from kernelmacro.compiler.lower.data import elements, fields, structs
 from kernelmacro.compiler.lower.data.arithmetic import compute
 from kernelmacro.compiler.lower.data.rearranging import number_if_single
 from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.flow.changes import Change
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
+from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.syntax import array_indexing, attributes, keys, subscripts
 from kernelmacro.compiler.lower.values import identity, objects
-from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Place, Struct, Unknown, Value, Vector
+from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Place, Struct, Unknown, Value, Vector, View
 from kernelmacro.compiler.lower.values.leaves import member_keys
 from kernelmacro.compiler.lower.values.numbers import as_number, counts_as_number
 from kernelmacro.compiler.lower.values.types import describe, type_of
@@ -54,6 +57,7 @@ def target_of(frame: Frame, node: ast.expr, *, used_twice: bool = False) -> Assi
             whole, key = keys.evaluate_key(frame, partial(frame.reference, node.value), node.slice)
             if not isinstance(whole, AnyArray):
                 return _item(frame, lasting(whole), key)
+            whole = array_indexing.for_key(frame, whole, key)
             if array_indexing.has_arrays(key):
                 return _scattered(frame, whole, key)
             part = lasting(array_indexing.sliced(frame, whole, key))
@@ -78,6 +82,8 @@ def store(frame: Frame, target: AnyArray | Place, value: Value, source: ast.expr
 
 
 def _in_memory(frame: Frame, place: Place) -> Assignable:
+    if isinstance(view := tensors.in_memory(frame, place), AnyArray):
+        return _in_array(frame, view)
     return Assignable(lambda: place, partial(store, frame, place), place)
 
 
@@ -141,6 +147,12 @@ def _member(frame: Frame, whole: Value, name: str) -> Assignable:
         return _in_memory(frame, elements.member(whole, key))
     if key is not None and isinstance(whole, Struct | Vector):
         return _in_object(frame, whole, member_keys(whole).index(key))
+    if (
+        isinstance(whole, View)
+        and structs.member_key(whole.element, name) is not None
+        and not hasattr(np.ndarray, name)
+    ):
+        return _in_array(frame, fields.field_view(frame, whole, name))
     refusal = NotUsable(f"the attribute `{name}` of {describe(whole)} cannot be assigned to", "copy it to a name first")
     return _fixed(attributes.attribute(frame, whole, name), refusal)
 

@@ -15,6 +15,7 @@ from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.identity import Home, Identity, may_alias
 from kernelmacro.compiler.lower.values.kinds import (
     Aggregate,
+    Elements,
     Origin,
     Path,
     Place,
@@ -29,6 +30,7 @@ from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.objects import Object
 
 Doubt: TypeAlias = Callable[[Value, Path], Value]  # makes the member at a path doubtful
+Loader: TypeAlias = Callable[[Place], Elements]  # reads a tensor that lies in an element
 
 
 class Write(NamedTuple):
@@ -38,9 +40,11 @@ class Write(NamedTuple):
     path: Path
     reaches_arguments: bool  # under `may_alias`
     is_barrier: bool = False  # other threads' stores may show from here on
+    is_of_numbers: bool = False  # so it replaces no object, and may be to any number within the path
 
     def overlaps(self, target: Place | Home | View) -> bool:
-        if any(one != other for one, other in zip(self.path, target.path, strict=False)):
+        path = target.field if isinstance(target, View) else target.path
+        if any(one != other for one, other in zip(self.path, path, strict=False)):
             return False
         is_argument = (isinstance(origin, Origin) and origin.space == "argument" for origin in target.origins)
         return bool(self.origins & target.origins) or (self.reaches_arguments and any(is_argument))
@@ -93,7 +97,7 @@ def with_doubts(each: Object, path: Path, positions: Mapping[int, Value | None],
     return replace(each, items=tuple(items))
 
 
-def after_write(value: Value, write: Write, doubt: Doubt, target: Place | None = None) -> Value:
+def after_write(value: Value, write: Write, doubt: Doubt, load: Loader, target: Place | None = None) -> Value:
     """The value after a store to memory in which some of its objects may lie. `target` is the place, if it is known."""
 
     elements = {path for path, each in objects.objects_in(value) if each.place}
@@ -116,8 +120,8 @@ def after_write(value: Value, write: Write, doubt: Doubt, target: Place | None =
         if not write.overlaps(place) or any(path[:length] in elements for length in range(len(path))):
             return each
         is_field = place.argument_depth not in (None, len(place.path))
-        is_replaced = is_field and len(write.path) <= len(place.path)  # the field now holds another object
-        return objects.map_objects(each, detached) if is_replaced else objects.reloaded(each, place)
+        is_replaced = is_field and len(write.path) <= len(place.path) and not write.is_of_numbers  # by another object
+        return objects.map_objects(each, detached) if is_replaced else objects.reloaded(each, place, load)
 
     return objects.map_objects(value, follow)
 
@@ -126,7 +130,10 @@ def _written_members(each: Object, write: Write) -> list[int]:
     """The members that the write would assign, if the object were the element that is written."""
     if isinstance(each, Tensor):
         return [0] if any(map(write.overlaps, each.identity.homes_of("borrowed"))) else []
-    rests = (write.path[len(home.path) :] for home in each.identity.homes_of("borrowed") if write.overlaps(home))
+    homes = list(filter(write.overlaps, each.identity.homes_of("borrowed")))
+    if write.is_of_numbers and any(len(write.path) <= len(home.path) for home in homes):
+        return [position for position, item in enumerate(each.items) if not objects.holds_objects(item)]
+    rests = (write.path[len(home.path) :] for home in homes)
     own = (rest for rest in rests if not any(objects.object_at(each, rest[:length]) for length in range(1, len(rest))))
     keys = {rest[0] for rest in own if rest}
     return [position for position, key in enumerate(member_keys(each)) if key in keys]
@@ -147,7 +154,9 @@ def as_held(value: Value, env: Mapping[str, Value]) -> Value:
     return objects.map_objects(value, follow)
 
 
-def up_to_date(value: Value, since: int, env: Mapping[str, Value], writes: Mapping[Write, int], doubt: Doubt) -> Value:
+def up_to_date(
+    value: Value, since: int, env: Mapping[str, Value], writes: Mapping[Write, int], doubt: Doubt, load: Loader
+) -> Value:
     """A value that no name holds, with the changes that have been made to its objects since that time."""
 
     def follow(each: Object, path: Path) -> Value:
@@ -161,5 +170,5 @@ def up_to_date(value: Value, since: int, env: Mapping[str, Value], writes: Mappi
         return with_doubts(each, path, positions, doubt) if positions else each
 
     for write in sorted((write for write, time in writes.items() if time > since), key=lambda write: len(write.path)):
-        value = after_write(value, write, doubt)
+        value = after_write(value, write, doubt, load)
     return objects.map_objects(value, follow)

@@ -128,6 +128,11 @@ class View:
     origins: frozenset[Origin]
     name: str
     path: Path = ()  # to the field that it shows; the pointer and the strides are still those of the whole elements
+    within: Path = ()  # to the vector or tensor field whose numbers it points at directly, with no `path`
+
+    @property
+    def field(self) -> Path:
+        return self.path or self.within
 
     def at(self, offset: ir.Expr) -> Place:
         return Place(self.pointer, offset, self.path, self.element, self.writable, self.origins, self.name)
@@ -155,7 +160,7 @@ class Tensor:
     capacities: tuple[int, ...]
     name: str = field(default="", compare=False)
     identity: Identity = field(default_factory=Identity, compare=False, repr=False)
-    place: Place | None = field(default=None, compare=False, repr=False)  # always None
+    place: Place | None = field(default=None, compare=False, repr=False)  # as a Vector's
 
     @property
     def elements(self) -> Elements:

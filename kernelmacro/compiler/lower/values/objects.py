@@ -12,6 +12,7 @@ from kernelmacro.compiler.lower.values.identity import Home, Identity
 from kernelmacro.compiler.lower.values.kinds import (
     Aggregate,
     Closure,
+    Elements,
     Path,
     Place,
     Series,
@@ -21,8 +22,8 @@ from kernelmacro.compiler.lower.values.kinds import (
     Value,
     Vector,
 )
-from kernelmacro.compiler.lower.values.leaves import map_leaves, member_keys
-from kernelmacro.model.types import StructType, VectorType
+from kernelmacro.compiler.lower.values.leaves import member_keys
+from kernelmacro.model.types import StructType, VectorType, members
 
 Object: TypeAlias = Struct | Vector | Tensor
 
@@ -70,14 +71,17 @@ def fresh(value: Value, *homes: Home) -> Value:
     return map_objects(value, lambda each, _: replace(each, identity=Identity(homes), place=None))
 
 
+def identity_at(place: Place) -> Identity:
+    if place.argument_depth is not None:
+        return Identity([Home("borrowed", place.name, place.origins, place.path)])
+    return Identity([Home("snapshot", place.name)] if place.writable else [])
+
+
 def element(place: Place, items: tuple[Value, ...]) -> Value:
     """The struct, vector or tuple at a place, given its members. It stays the element itself until it is `kept`."""
-    homes = [Home("snapshot", place.name)] if place.writable else []
-    if place.argument_depth is not None:
-        homes = [Home("borrowed", place.name, place.origins, place.path)]
     if isinstance(place.type, StructType):
-        return Struct(place.type, items, Identity(homes), place)
-    return Vector(items, Identity(homes), place) if isinstance(place.type, VectorType) else Tuple(items)
+        return Struct(place.type, items, identity_at(place), place)
+    return Vector(items, identity_at(place), place) if isinstance(place.type, VectorType) else Tuple(items)
 
 
 def kept(value: Value) -> Value:
@@ -89,13 +93,14 @@ def kept(value: Value) -> Value:
     return map_objects(value, snapshot)
 
 
-def reloaded(each: Object, place: Place) -> Value:
+def reloaded(each: Value, place: Place, load_tensor: Callable[[Place], Elements]) -> Value:
     """The object with what its place holds now."""
-
-    def load(leaf: ir.Expr, path: Path) -> ir.Expr:
-        return ir.Load(place.pointer, place.offset, (*place.path, *path), ir.number_type(leaf))
-
-    return map_leaves(each, load)
+    if isinstance(each, Tensor):
+        return replace(each, items=(load_tensor(place),))
+    if isinstance(each, Struct | Vector | Tuple):
+        parts = (replace(place, path=(*place.path, key), type=of) for key, of in members(place.type))
+        return replace(each, items=tuple(reloaded(*pair, load_tensor) for pair in zip(each.items, parts, strict=True)))
+    return ir.Load(place.pointer, place.offset, place.path, ir.number_type(each)) if isinstance(each, ir.Expr) else each
 
 
 def as_place(value: Value) -> Value:
