@@ -38,6 +38,9 @@ def both(f, g):
 #[device]
 def clipped(v):
     return v if v > 0 else -2 * v
+#[device]
+def on_each(f, row):
+    return np.vectorize(f)(row)
 CLIPPED = np.vectorize(clipped)
 """
 # Each changes the matrix `m`, of 4 rows and 3 columns. The integer `n` is 2.
@@ -87,6 +90,7 @@ CASES = {
         m[1] = e + f(m[2])
         m[0] = np.vectorize(lambda j: m[0, j])(np.array([n, 0, 1]))
     """,
+    "computed later": "k = 2.0\ne = on_each(lambda v: v * k, np.arange(n))\nk = 5.0\nm[0, 0] = e.sum()",
     "a vectorised constant": "m[:2] = CLIPPED(m[2:])",
     "a decorator": "@np.vectorize\ndef f(v: float) -> float:\n    return max(v, n)\nm[0] = f(m[1])",
     "printed arrays": """
@@ -135,6 +139,7 @@ def test_comptime_arguments(load, backend):
     np.testing.assert_array_equal(x, expected)
 
 
+@pytest.mark.parametrize("backend", ["cuda", "python"], indirect=True)
 def test_closures_in_collectives(load, backend):
     module = load("""
         #[struct]
@@ -161,6 +166,7 @@ def test_closures_in_collectives(load, backend):
     ]
 
 
+@pytest.mark.parametrize("backend", ["cpu", "python"], indirect=True)
 def test_a_fault_is_on_the_nested_line(load, backend):
     module = load("""
         #[kernel(over=1)]

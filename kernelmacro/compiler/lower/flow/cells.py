@@ -85,3 +85,8 @@ def sealed(frame: Frame, value: Value) -> Value:
         return Cell(cell.name, None) if cell.home == depth_of(frame) else cell, item
 
     return _map_cells(filled(frame, value), seal)
+
+
+def frozen(frame: Frame, value: Value) -> Value:
+    """For a call that is made later, and perhaps in another function: every cell keeps what it holds now."""
+    return _map_cells(filled(frame, value), lambda cell, item: (Cell(cell.name, None), item))

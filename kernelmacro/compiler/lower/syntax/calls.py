@@ -234,7 +234,7 @@ class _EachCall:
 def _on_each(
     frame: Frame, node: ast.Call, callee: Value, arguments: list[Value], keywords: Env, result: ScalarType | None = None
 ) -> Value:
-    return numpy_calls.on_each(frame, _EachCall(node), cells.sealed(frame, callee), arguments, keywords, result)
+    return numpy_calls.on_each(frame, _EachCall(node), cells.frozen(frame, callee), arguments, keywords, result)
 
 
 def _builtin(site: CallSite, arguments: list[Value], keywords: Env) -> Value:
