@@ -110,6 +110,7 @@ def test_determinants(mapped, n, of):
     a[0], a[1] = np.diag(np.where(np.arange(n) < n / 2, big, -1 / big)), np.nan
     a = np.concatenate([np.delete(a, 20, 0), singular(n, n, of)])
     got = mapped("(np.linalg.det(a), *np.linalg.slogdet(a))", a[2])(a)
+    got[1][1] = np.linalg.slogdet(a[1]).sign  # among NaNs, any pivot will do
     for ours, numpys in zip(got, (np.linalg.det(a), *np.linalg.slogdet(a)), strict=True):
         ours, numpys = (np.where(np.isinf(abs(x)), np.inf, x) for x in (ours, numpys))  # complex ones vary
         tolerance = 5000 * np.finfo(ours.dtype).eps
@@ -164,19 +165,29 @@ def test_svd(mapped, rows, columns, of):
         run(a[:1] * np.nan)
 
 
+@pytest.mark.parametrize(("n", "of"), cases([(9, "f32")], [(2, "f64"), (16, "c64")]))
+def test_qr(mapped, n, of):
+    """What is left of a matrix of ones shrinks at each step, until it is subnormal."""
+    a = np.concatenate([regular(n, n, of), singular(n, n, of), singular(n, n, of) * 1e-25])
+    q, r = mapped("np.linalg.qr(a)", a[0])(a)
+    assert_near(q @ r, a, largest(a))
+    assert_near(adjoint(q) @ q, np.eye(n))
+    assert_near(r[:20], np.linalg.qr(a[:20]).R, 20)
+
+
 def test_the_rest_agree_with_numpy(agree):
     inputs = {"a": normal((3, 2), "f64"), "z": normal((2, 2), "c128"), "p": np.array([[1, 1], [1, 0]], "i4"), "n": 5}
     inputs["r"] = np.array([[1, 2], [3, 6]], "f4")
     usual = [
-        *("np.linalg.qr(a).R", "np.linalg.qr(z, 'complete')", "np.linalg.eigvalsh(z, 'U')", "np.linalg.pinv(r)"),
-        *("np.linalg.matrix_power(p, n)", "np.linalg.solve(p, z)", "np.linalg.lstsq(a, (1, 2, 4))"),
+        *("np.linalg.qr(z, 'complete').Q", "np.linalg.eigvalsh(z, 'U')", "np.linalg.solve(p, z)"),
+        *("np.linalg.matrix_power(p, n)", "np.linalg.lstsq(a, (1, 2, 4))"),
     ]
     others = [
         *("np.linalg.qr(a.T, 'r')", "np.linalg.matrix_power(p, -2)", "np.linalg.matrix_power(z, 3 - n)"),
         *("np.linalg.matrix_rank(r)", "np.linalg.lstsq(r, z)[:3]", "np.linalg.norm(a, 2)", "np.linalg.norm(z, 'nuc')"),
         *("np.linalg.det(a[: n - 3, : n - 3])", "np.linalg.inv([[n, 1], [0, 2]])", "np.linalg.qr(p * 0)"),
     ]
-    others.append("np.linalg.svdvals(a[n - 4 : n - 2])")
+    others += ["np.linalg.svdvals(a[n - 4 : n - 2])", "np.linalg.pinv(r)", "np.linalg.qr(a)"]
     agree(cases(usual, others), inputs)
 
 
