@@ -15,6 +15,7 @@ __version__ = "0.1.0"
 
 # Where each name lives. Any other is a name of the kernel language.
 _HOMES = {
+    "functions.transforms": ("jvp", "vjp"),
     "loader": ("load", "load_source"),
     "model.diagnostics": ("CompileError", "LintWarning"),
     "runtime.arrays.creation": (
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from kernelmacro import algorithms as algorithms
     from kernelmacro import random as random
     from kernelmacro import testing as testing
+    from kernelmacro.functions.transforms import jvp as jvp
+    from kernelmacro.functions.transforms import vjp as vjp
     from kernelmacro.language import *  # noqa: F403
     from kernelmacro.language import bf16 as bf16
     from kernelmacro.language import f8e4m3 as f8e4m3

@@ -18,7 +18,7 @@ from kernelmacro.runtime.guards.scalars import type_of_number
 from kernelmacro.runtime.memory import Borrowed, span
 from kernelmacro.toolchain.errors import ToolchainError
 
-__all__ = ["Comparison", "Mismatch", "compare"]
+__all__ = ["Comparison", "Mismatch", "check_gradients", "compare"]
 
 _Array = np.ndarray[Any, Any]
 _BACKENDS = ("python", "cpu", "sanitize", "cuda")
@@ -27,7 +27,7 @@ _ALIGNMENT = 64
 
 
 class Mismatch(AssertionError):
-    """The back ends disagree. The text says where."""
+    """The back ends disagree, or a gradient is wrong. The text says where."""
 
 
 class Comparison(NamedTuple):
@@ -39,6 +39,17 @@ class Comparison(NamedTuple):
     def __str__(self) -> str:
         skipped = (f"{name} was skipped: {reason}" for name, reason in self.skipped.items())
         return "\n".join([f"{', '.join(self.backends)} agree", *skipped])
+
+
+def check_gradients(f: Callable[..., Any], /, *args: Any, rtol: float | None = None, **constants: Any) -> None:
+    """Compares both modes of a `kernel.function(...)` with central differences, for each float among `args` in turn.
+
+    Raises `Mismatch`, naming the argument. The default `rtol` follows from the narrowest float, so `f64` shows most.
+    """
+    from kernelmacro.functions.checking import disagreement
+
+    if problem := disagreement(f, args, constants, rtol):  # type: ignore[arg-type]
+        raise Mismatch(problem)
 
 
 def compare(

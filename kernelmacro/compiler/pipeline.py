@@ -14,6 +14,7 @@ from kernelmacro.compiler.ir.printer import show
 from kernelmacro.compiler.ir.verifier import InvalidIR, Stage, verify
 from kernelmacro.compiler.lower import lower
 from kernelmacro.compiler.overflow import check_overflow
+from kernelmacro.compiler.overwriting import overwritten_arrays
 from kernelmacro.compiler.passes.ambient import pass_ambient_variables
 from kernelmacro.compiler.passes.atomic_updates import make_updates_atomic
 from kernelmacro.compiler.passes.checks_left import report_checks_left
@@ -75,7 +76,8 @@ def specialise(request: Request) -> Instance:
         instance = emit(kernel, _item(request).signature)
     levels = kernel.function.lint_levels.items()
     changed = tuple((lint, level) for lint, level in levels if level != LINT_DEFAULTS[lint])
-    return instance._replace(warnings=warnings, lint_levels=changed)
+    overwritten = overwritten_arrays(_item(request), request)
+    return instance._replace(warnings=warnings, lint_levels=changed, overwritten=overwritten)
 
 
 def ir_text(request: Request, after: str | None = None) -> str:

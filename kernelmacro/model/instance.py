@@ -9,6 +9,7 @@ from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.signature import Bindings, Options, Signature
 from kernelmacro.model.snapshot import ItemRef
 from kernelmacro.model.targets import CUDA, Target
+from kernelmacro.model.types import U64
 from kernelmacro.model.variants import FIRST, Form, Variant, slot_name
 
 
@@ -35,7 +36,8 @@ class Request(NamedTuple):
         return self.general or self.options.address_type == "i64"
 
     def slots(self, signature: Signature) -> tuple[Slot, ...]:
-        return slots(signature, self.bindings, strided=self.strided, wide=self.wide)
+        found = slots(signature, self.bindings, strided=self.strided, wide=self.wide)
+        return tuple([slot._replace(type=U64) if n in self.variant.in_memory else slot for n, slot in enumerate(found)])
 
     def form(self, path: tuple[str | int, ...]) -> Form:
         """What is promised of an array. Only a GPU's code is promised alignment."""
@@ -97,6 +99,7 @@ class Instance(NamedTuple):
     cooperative: bool = False  # it has a barrier for the whole grid, so all its blocks must be resident at once
     needs_aligned: tuple[str, ...] = ()  # the arrays whose promised alignment the text relies on
     wanted_bounds: tuple[tuple[str, int], ...] = ()  # lengths that it would like a variant to bound, up to that size
+    overwritten: tuple[str, ...] = ()  # the arrays of which a launch writes every element, and reads no old value
 
     @property
     def checks(self) -> list[tuple[int, str]]:

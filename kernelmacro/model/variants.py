@@ -41,6 +41,7 @@ class Variant(NamedTuple):
     rest: str = "aligned"  # the form of the arrays that `forms` does not name
     forms: tuple[tuple[str, str], ...] = ()  # each array's `slot_name`, with a key of FORMS
     bounds: tuple[tuple[str, int], ...] = ()  # each length's `slot_name`, with a power of two that it does not pass
+    in_memory: tuple[int, ...] = ()  # on a GPU, the slots that hold a scalar's address in place of its value
 
     def form(self, array: str) -> Form:
         return FORMS[dict(self.forms).get(array, self.rest)]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from importlib import import_module
+from sys import modules
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from kernelmacro.model.instance import Instance, Request
@@ -12,6 +14,7 @@ from kernelmacro.model.snapshot import ItemRef
 from kernelmacro.model.targets import Target
 from kernelmacro.model.variants import FIRST, Variant, read_variant
 from kernelmacro.runtime.device.current import DESTINATION, Destination, current_device
+from kernelmacro.runtime.device.frameworks import traced_by_dynamo
 from kernelmacro.runtime.errors import ArgumentError, ShapeError, UnboundError, named_in_pickles
 from kernelmacro.runtime.guards import frozen
 from kernelmacro.runtime.guards.description import Description
@@ -22,6 +25,7 @@ from kernelmacro.runtime.launch.family import Family
 if TYPE_CHECKING:
     import inspect
 
+    from kernelmacro.runtime.device.queues import Queue
     from kernelmacro.runtime.device.streams import Stream
     from kernelmacro.toolchain.ptxas import Report
 
@@ -35,6 +39,9 @@ class _Tuned:
 
     def __repr__(self) -> str:
         return "<tuned>"
+
+    def __reduce__(self) -> str:
+        return "TUNED"
 
 
 TUNED = _Tuned()
@@ -63,7 +70,7 @@ class Kernel:
         if "launcher" in vars(cls):
             stub = vars(cls)["launcher"]
             stub.__qualname__ = stub.__name__.removeprefix("_km_launch_")  # for Python's own messages
-            cls.__call__ = cls._with_defaults({}) if cls.autotune else stub  # type: ignore[method-assign]
+            cls.__call__ = cls._with_defaults({}) if cls.autotune else traced_by_dynamo(stub, "__call__")  # type: ignore[method-assign]
 
     def __init__(self, ref: ItemRef, namespace: dict[str, Any]) -> None:
         self.__name__ = self.__qualname__ = ref.name
@@ -77,6 +84,7 @@ class Kernel:
         self._derived: dict[Any, Any] = {}
         self._origin: tuple[Kernel, str, Any] | None = None  # the kernel, method and arguments that made this one
 
+    @traced_by_dynamo
     def link(self: Self, /, **values: Any) -> Self:
         """The kernel with these type variables, Comptime parameters, extents or scalars fixed.
 
@@ -105,6 +113,7 @@ class Kernel:
             self._derived[given] = linked
         return linked
 
+    @traced_by_dynamo
     def with_options(self: Self, /, **options: Any) -> Self:
         """The kernel with other options of `#[kernel(...)]`. Shapes are given as ints."""
         from kernelmacro.runtime.guards import derive
@@ -115,6 +124,7 @@ class Kernel:
             found = self._derive(changed, ("with_options", options), self._defaults, options=changed)
         return found
 
+    @traced_by_dynamo
     def __getitem__(self: Self, shape: tuple[Any, ...]) -> Self:
         """The kernel with an explicit launch shape, and perhaps a stream."""
         if type(shape) is not tuple or not 2 <= len(shape) <= 3:
@@ -123,6 +133,21 @@ class Kernel:
             return _with_shape(self, *shape)  # type: ignore[return-value]
         except TypeError:  # a list cannot be a cache's key
             return _with_shape.__wrapped__(self, *shape)  # type: ignore[return-value]
+
+    @traced_by_dynamo
+    def function(self, /, *outputs: str, vjp: Callable[..., Any] | None = None) -> Callable[..., Any]:
+        """The kernel as a pure function, which PyTorch, JAX, `km.vjp` and `km.jvp` can differentiate.
+
+        The `MutArray`s named in `outputs` are left out of its call, and start as zeros. The others are copied first. It
+        returns them all, a single one bare. `vjp(cotangents, results, *args)` replaces the derived backward kernel.
+        """
+        key = "function", *map(repr, outputs), id(vjp)
+        if (found := self._derived.get(key)) is None:
+            if len(self._derived) >= _MOST_DERIVED:
+                self._derived.clear()
+            module = import_module("kernelmacro.functions.function")  # it lies above the runtime
+            found = self._derived[key] = module.Function(self, outputs, vjp)
+        return found  # type: ignore[no-any-return]
 
     @property
     def cuda_source(self) -> str:
@@ -201,11 +226,13 @@ class Kernel:
         """What the stub calls when it has no plan: runs every guard, launches, and leaves a plan under `key`."""
         description, family, queue = self._description, self._family, destination.resolve()
         given = {parameter.name: value for parameter, value in zip(self.signature.parameters, values, strict=True)}
-        if self.autotune and (open_names := [name for name in given if given[name] is TUNED]):
-            from kernelmacro.runtime.launch.autotune import Tuning
-
-            given |= Tuning(description, family, queue, given, self._shape, open_names).winner()
-        bound, shape = full.check_call(description, given, self._shape, queue.device)
+        try:
+            given = self._tuned(given, queue)
+            bound, shape = full.check_call(description, given, self._shape, queue.device)
+        except ArgumentError:
+            if "torch" in modules and import_module("kernelmacro.integrations.pytorch").traced_launch(self, given):
+                return
+            raise
         if queue.record.words[0]:
             queue.deliver()
         if shape.is_empty:
@@ -220,6 +247,14 @@ class Kernel:
         if key is not None and (description.options.may_alias or not self.options.may_alias):
             plans.remember(description, self._plans, (destination.key, *key[1:]), self._shape, launch)
 
+    def _tuned(self, given: dict[str, Any], queue: Queue) -> dict[str, Any]:
+        """The arguments, with autotuning's choice for those that the call left open."""
+        if not (self.autotune and (open_names := [name for name in given if given[name] is TUNED])):
+            return given
+        from kernelmacro.runtime.launch.autotune import Tuning
+
+        return given | Tuning(self._description, self._family, queue, given, self._shape, open_names).winner()
+
     def _embed(self, bindings: Bindings, instance: Instance, variant: Variant = FIRST, arch: int = 0) -> None:
         """Takes an instance that was made ahead of time, so that launching it needs no compiler."""
         self._family.embed(bindings, self._description.options, variant, arch, instance)
@@ -230,7 +265,7 @@ class Kernel:
         from kernelmacro.runtime.guards import derive
 
         tuned = {name: TUNED for name, _ in cls.autotune.candidates} if cls.autotune else {}
-        return derive.with_defaults(cls.launcher, cls.signature, tuned | defaults)
+        return traced_by_dynamo(derive.with_defaults(cls.launcher, cls.signature, tuned | defaults), "__call__")
 
     def _full_bindings(self) -> Bindings:
         signature, bindings = self.signature, dict(self._description.fixed)

@@ -14,7 +14,7 @@ from kernelmacro.toolchain import cache, prebuilt
 from kernelmacro.toolchain.errors import ToolchainError
 
 _INCLUDE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "native")
-_WORKERS = ("cpu/launch.h", "workers/job.h", "workers/pool.h", "workers/python.h")
+_WORKERS = ("cpu/launch.h", "workers/job.h", "workers/pool.h", "workers/python.h", "workers/xla.h")
 _OBSERVER = ("sanitize/observer.h", "observer/order.h", "observer/memory.h", "observer/detector.h")
 
 _COMMON_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-fno-rtti", "-pthread")
@@ -67,9 +67,9 @@ def load_kernel(instance: Instance) -> ctypes.CDLL:
     return _shipped_or(lambda: _load(instance.source, (*kernel_flags(instance), native), instance), name, name)
 
 
-def load_pool() -> ctypes.CDLL:
-    """The library of worker threads."""
-    return _shipped_or(lambda: _load(pool_source(), POOL_FLAGS), prebuilt.POOL, POOL_SYMBOL)
+def load_pool(symbol: str = POOL_SYMBOL) -> ctypes.CDLL:
+    """The library of worker threads. That of an older built package lacks the symbols of the handler for XLA."""
+    return _shipped_or(lambda: _load(pool_source(), POOL_FLAGS), prebuilt.POOL, symbol)
 
 
 def load_observer() -> ctypes.CDLL:

@@ -45,6 +45,11 @@ def _entry(parts: Parts) -> str:
     body = _over(parts, call) if parts.over else call
     if Effect.GRID_BARRIER in parts.effects:
         body = f"km::enter_grid();\n{body}km::leave_grid();\n"
+    for number in kernel.request.variant.in_memory:
+        scalar = arguments[number]
+        address = Names(each.name for each in (*parts.arguments, *parts.indices)).new(f"{scalar.name}_address")
+        declared[number] = f"const {scalar.type}* {address}"
+        body = f"const {scalar.type} {scalar.name} = *{address};\n{body}"
     heading = f'extern "C" __global__ void {_attributes(kernel)}{ENTRY_POINT}({", ".join(declared)})'
     if kernel.request.options.debug_symbols:
         heading = f"{line_directive(kernel.function.span.line, kernel.function.span.source.path)}\n{heading}"

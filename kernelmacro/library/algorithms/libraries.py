@@ -43,7 +43,7 @@ def from_device(model: Any, result: DeviceArray) -> Any:
     """A library that kernelmacro does not know gets the DeviceArray, which it can import."""
     if _library(model) != "jax":
         return result
-    with _jax_with_64_bits():
+    with jax_with_64_bits():
         return sys.modules["jax"].numpy.from_dlpack(result)
 
 
@@ -55,14 +55,14 @@ def from_host(model: Any, result: HostArray) -> Any:
         bits = result.view(f"u{result.itemsize}") if result.dtype.isbuiltin == 2 else result  # it refuses ml_dtypes'
         return torch.from_numpy(bits).view(getattr(torch, result.dtype.name))
     if library == "jax":
-        with _jax_with_64_bits():
+        with jax_with_64_bits():
             return sys.modules["jax"].device_put(result, next(iter(model.devices())))
     if library == "kernelmacro":
         return DeviceArray(model._device, describe_host(result)._replace(host=None))
     return result
 
 
-def _jax_with_64_bits() -> Any:
+def jax_with_64_bits() -> Any:
     """JAX would otherwise cut 64-bit results to 32 bits in silence."""
     jax = sys.modules["jax"]
     if hasattr(jax, "enable_x64"):

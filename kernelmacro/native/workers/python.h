@@ -56,8 +56,11 @@ class Caller : public Participant {
   public:
     bool interrupted = false;
 
-    Caller(Job& job, int threads) : Participant(job), seats(threads - 1), python(PyEval_SaveThread()) {}
-    ~Caller() { PyEval_RestoreThread(python); }
+    Caller(Job& job, int threads, bool is_python)
+        : Participant(job), seats(threads - 1), python(is_python ? PyEval_SaveThread() : nullptr) {}
+    ~Caller() {
+        if (python) PyEval_RestoreThread(python);
+    }
 
     void run(bool looks_large) {
         if (looks_large) call_for_help();
@@ -87,13 +90,29 @@ class Caller : public Participant {
     void check_signals(Nanoseconds time) {
         if (interrupted || time - (checked ? checked : began) < BETWEEN_SIGNAL_CHECKS) return;
         checked = time;
-        if (!is_main_thread()) return;
+        if (!python || !is_main_thread()) return;
         PyEval_RestoreThread(python);
         interrupted = PyErr_CheckSignals() != 0;
         python = PyEval_SaveThread();
         if (interrupted) job.stop();
     }
 };
+
+// Runs a job whose launch is set. False if a signal's handler raised. `is_python` says that this thread holds Python's lock.
+static bool run(Kernel& kernel, Job& job, bool is_python) {
+    job.entry = kernel.entry;
+    job.plan = kernel.entry->plan(job.launch);
+    const int threads = job.plan.units < (Count)kernel.threads ? job.plan.units : kernel.threads;
+    job.divide(threads);
+    {
+        const bool looks_large = kernel.unit_cost * job.plan.units > WORTH_SHARING;
+        Caller caller(job, threads, is_python);
+        caller.run(looks_large);
+        if (caller.interrupted) return false;
+    }
+    if (job.work) kernel.unit_cost = double(job.work) / job.plan.units;
+    return true;
+}
 
 // Reads a tuple of positive sizes, whose product must fit too.
 static bool read_sizes(PyObject* tuple, long long* sizes, ssize_t most) {
@@ -127,19 +146,9 @@ static PyObject* launch(PyObject* self, PyObject* const* arguments, ssize_t coun
 
     Job job;
     job.launch = {packed, sizes, {int(block[0]), int(block[1]), int(block[2])}, unsigned(shared_bytes), 0, observer};
-    job.entry = kernel.entry;
-    job.plan = kernel.entry->plan(job.launch);
-    const int threads = job.plan.units < (Count)kernel.threads ? job.plan.units : kernel.threads;
-    job.divide(threads);
-    {
-        const bool looks_large = kernel.unit_cost * job.plan.units > WORTH_SHARING;
-        Caller caller(job, threads);
-        caller.run(looks_large);
-        if (caller.interrupted) return nullptr;
-    }
+    if (!run(kernel, job, true)) return nullptr;
     if (job.out_of_memory)
         return PyErr_Format(PyExc_MemoryError, "cannot reserve %llu bytes for a block's stacks: use smaller km.local arrays or smaller blocks", job.plan.memory_bytes);
-    if (job.work) kernel.unit_cost = double(job.work) / job.plan.units;
     return PyBool_FromLong(!job.is_stopped());
 }
 

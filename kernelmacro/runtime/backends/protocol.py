@@ -57,6 +57,7 @@ class Function(NamedTuple):
     max_threads: int = 1024  # lower where registers limit the block
     owner: object = None  # whatever must live as long as `launch`
     most_resident: Callable[[int, int], int] | None = None  # blocks, given the threads and dynamic shared bytes of one
+    handle: int = 0  # for native code that launches it: the CUfunction, or the address of the `cpu` back end's Entry
 
 
 class Call(NamedTuple):

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from sys import modules
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from kernelmacro.runtime.backends.cuda.device import CudaDevice
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 StreamGetter = Callable[[int], int]  # from a GPU's number to a CUstream, which is 0 for the default stream
 
 
@@ -59,3 +60,25 @@ def side_streams(gpu: CudaDevice) -> list[int]:
 def is_capturing(gpu: CudaDevice) -> bool:
     """Whether a CUDA graph is known to be under capture. The context must be current."""
     return any(map(gpu.is_capturing, (0, *side_streams(gpu))))
+
+
+def traced_by_dynamo(method: _Method, name: str = "") -> _Method:
+    """Gives `torch.compile` another body to trace for a method of a kernel or a function. No other caller sees it."""
+    method._torchdynamo_inline = _TRACED[name or method.__name__]  # type: ignore[attr-defined]
+    return method
+
+
+def _pending(target: Any) -> Any:
+    from kernelmacro.integrations.pytorch.dynamo import Pending
+
+    return Pending(target)
+
+
+# These cannot be closures, whose cells Dynamo would look for in the real method.
+_TRACED: dict[str, Any] = {
+    "__call__": lambda target, /, *args, **kwargs: _pending(target)(*args, **kwargs),
+    "__getitem__": lambda target, shape: _pending(target)[shape],
+    "link": lambda target, /, **values: _pending(target).link(**values),
+    "with_options": lambda target, /, **options: _pending(target).with_options(**options),
+    "function": lambda target, /, *outputs, **options: _pending(target).function(*outputs, **options),
+}

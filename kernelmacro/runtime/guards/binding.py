@@ -48,6 +48,16 @@ class Bound(NamedTuple):
         return [(array, path in self.description.mutable) for path, array in self.arrays.items()]
 
 
+class _Measured:
+    """Stands for an array whose length is symbolic. A framework fixes that length only if a formula asks for it."""
+
+    def __init__(self, length: Any) -> None:
+        self._length = length
+
+    def __len__(self) -> int:
+        return int(self._length)
+
+
 def bind(description: Description, given: Mapping[str, Any], read: Reader = lambda array: array) -> Bound:
     """Raises ArgumentError, naming the kernel and the parameter, unless the values in `given` fit.
 
@@ -113,7 +123,8 @@ class _Binder:
             declared = substitute(pattern, bound.bindings) if isinstance(pattern, TypeVariable) else pattern
             if isinstance(declared, ArrayType):
                 self._check_array(path, declared, value)
-                in_formulas[path] = range(next(iter(bound.shapes[path]), 0))
+                first = next(iter(bound.shapes[path]), 0)
+                in_formulas[path] = range(first) if type(first) is int else _Measured(first)
             elif isinstance(declared, ScalarType | EnumType):
                 in_formulas[path] = converted = convert(value, declared)
                 bound.scalars[path] = Scalar(declared, value, converted)
@@ -167,7 +178,7 @@ class _Binder:
                     self._solve_for_one(extent)
                 self.bound.extents[extent] = names[extent]
                 if kind == "comptime_extent":
-                    bindings[extent] = names[extent]
+                    bindings[extent] = names[extent] = int(names[extent])
             for length in description.lengths:
                 self.at, _, wanted = length
                 expected = length_of(wanted, names, bindings)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from kernelmacro.model.layout import Slot
 from kernelmacro.model.records import NamedTuple
-from kernelmacro.model.variants import FIRST
+from kernelmacro.model.variants import FIRST, Variant
 from kernelmacro.runtime.arrays.reading import describe
 from kernelmacro.runtime.backends.protocol import Device, LaunchShape
 from kernelmacro.runtime.device.ordering import ordered
@@ -60,15 +60,21 @@ def check_call(
     return bound, geometry.resolve(bound, explicit, device.limits)
 
 
-def prepare(family: Family, queue: Queue, bound: Bound, shape: geometry.Geometry) -> Launch:
-    """Picks the variant, and compiles it if need be."""
+def prepare(
+    family: Family,
+    queue: Queue,
+    bound: Bound,
+    shape: geometry.Geometry,
+    adapt: Callable[[Variant], Variant] | None = None,
+) -> Launch:
+    """Picks the variant, which `adapt` may change, and compiles it if need be."""
     description, device = bound.description, queue.device
     staging = Staging(queue, bound)
     options, target = description.compiler_options(), device.target
     assert target is not None
     first = partial(family.instance, bound.bindings, options, FIRST, target)
     variant = variants.choose(bound, shape, staging.arrays, device.on_host, first)
-    loaded = family.load(bound.bindings, options, variant, device)
+    loaded = family.load(bound.bindings, options, adapt(variant) if adapt else variant, device)
     values = [_slot_value(slot, bound, staging.arrays) for slot in loaded.slots]
     return Launch(family, queue, bound, staging, loaded, values, fit(description.name, loaded, shape, values, device))
 

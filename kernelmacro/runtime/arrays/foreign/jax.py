@@ -24,6 +24,8 @@ def read(value: Any, device: Device) -> Borrowed | None:
     """Only DLPack waits for the computation that makes a JAX array, and it does not say that the array is immutable."""
     jax = sys.modules["jax"]
     if isinstance(value, jax.core.Tracer):
-        raise ArgumentError("expected an array, but got a JAX tracer; launch outside jax.jit, vmap and grad")
+        raise ArgumentError(
+            "expected an array, but got a JAX tracer; call kernel.function(...), or launch outside jax.jit"
+        )
     is_numeric = isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype)  # unlike an array of random keys
     return dlpack.read(value, device, _JaxLoan) if is_numeric else None

@@ -20,7 +20,7 @@ from kernelmacro.runtime.memory import Borrowed, numpy_view
 
 _NUMPY_NAMES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefdFD")
 _PAST_ANY_OFFSET = 1 << 44
-_CUSTOM_OPERATOR = "wrap the launch in a custom operator (torch.library.custom_op)"
+_AS_A_FUNCTION = "call kernel.function(...), which is an operator"
 # PyTorch's other allocators refuse `record_stream`, or warn of it.
 _RECORDS_STREAMS = torch.version.cuda is None or torch.cuda.get_allocator_backend() == "native"
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -32,7 +32,7 @@ _is_jit_tracing = torch._C._is_tracing
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
-def _watcher() -> str | None:
+def watcher() -> str | None:
     """What is recording or replacing PyTorch's operations in this thread, and so would miss a launch."""
     if _is_jit_tracing():
         return "torch.jit.trace"
@@ -41,38 +41,44 @@ def _watcher() -> str | None:
     return None
 
 
-def _may_be_watched() -> bool:
+def may_be_watched() -> bool:
     """A quicker test, which is also true wherever a tensor may have a tangent."""
     return _dispatch_modes() > 0 or _is_jit_tracing() or _has_function_mode() or forward_ad._current_level >= 0
 
 
 def _refuse_if_unseen(tensor: torch.Tensor) -> None:
     """PyTorch does not see what a kernel does, so nothing of PyTorch's may be relying on seeing it."""
-    if name := _watcher():
+    if name := watcher():
         raise ArgumentError(
             f"expected a tensor that nothing is tracing, but {name} is active, and would miss the launch; "
-            f"{_CUSTOM_OPERATOR}"
+            f"{_AS_A_FUNCTION}"
         )
     kind: Any = type(tensor)
     if _overrides(kind, "__torch_dispatch__") or _overrides(kind, "__torch_function__"):
         raise ArgumentError(
             f"expected a plain tensor, but got a {kind.__name__}, which gives PyTorch's operations a meaning of its "
-            f"own; {_CUSTOM_OPERATOR}, or pass the plain tensor that holds its values"
+            f"own; {_AS_A_FUNCTION}, or pass the plain tensor that holds its values"
         )
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
+    refuse_if_recorded(tensor)
+
+
+def refuse_if_recorded(tensor: torch.Tensor) -> None:
+    """A plain launch has no derivative, and no rule for `torch.func`."""
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or (
+        torch._is_functional_tensor(tensor) and not watcher()
+    ):
         raise ArgumentError(
-            "expected a plain tensor, but got one that vmap, grad, jvp or functionalize has wrapped; "
-            f"{_CUSTOM_OPERATOR}"
+            f"expected a plain tensor, but got one that vmap, grad, jvp or functionalize has wrapped; {_AS_A_FUNCTION}"
         )
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ArgumentError(
             "expected a tensor that autograd is not recording, but got one that requires a gradient, which the kernel "
-            f"would lose; {_CUSTOM_OPERATOR}, or pass tensor.detach()"
+            f"would lose; {_AS_A_FUNCTION}, or pass tensor.detach()"
         )
     if torch._C._is_fwd_grad_enabled() and _unpack_dual(tensor).tangent is not None:
         raise ArgumentError(
             "expected a tensor with no tangent, but got a dual one, whose tangent the kernel would lose; "
-            "launch inside a torch.autograd.Function that has a jvp, or pass tensor.detach()"
+            f"{_AS_A_FUNCTION}, or pass tensor.detach()"
         )
 
 
@@ -105,9 +111,9 @@ def _current_stream(ordinal: int, handle: int) -> torch.cuda.Stream:
     return torch.cuda.current_stream(ordinal)
 
 
-class _TensorLoan(Loan):
+class TensorLoan(Loan):
     __slots__ = ()
-    library = Library("torch", _protect, _may_be_watched, _increment_versions)
+    library = Library("torch", _protect, may_be_watched, _increment_versions)
     how_to_convert = "use .to(dtype)"
 
     def stream(self) -> int:
@@ -142,7 +148,7 @@ def _view(tensor: torch.Tensor) -> Any:
 def read(tensor: torch.Tensor, device: Device) -> Borrowed:
     """Raises ArgumentError for a tensor whose memory does not hold its values, or whose gradient would be lost."""
     _refuse_if_unseen(tensor)
-    dtype = _numpy_dtype(tensor.dtype)
+    dtype = numpy_dtype(tensor.dtype)
     if tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj()):
         raise ArgumentError(
             "expected a tensor whose memory holds its values, but got a lazily conjugated or negated one; "
@@ -162,15 +168,15 @@ def read(tensor: torch.Tensor, device: Device) -> Borrowed:
     itemsize = dtype.itemsize
     strides = tuple([step * itemsize for step in steps])
     if tensor.is_cuda:
-        return Borrowed(reach(address, shape, device), shape, strides, dtype, True, _TensorLoan(tensor))
+        return Borrowed(reach(address, shape, device), shape, strides, dtype, True, TensorLoan(tensor))
     if not tensor.is_cpu:
         raise ArgumentError(f"expected a tensor on the CPU or a CUDA GPU, but got one on {tensor.device}; use .cpu()")
     host = numpy_view(address, shape, strides, dtype, True, tensor)
-    return Borrowed(address, shape, strides, dtype, True, _TensorLoan(tensor), host)
+    return Borrowed(address, shape, strides, dtype, True, TensorLoan(tensor), host)
 
 
 @cache
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     if name in ML_TYPES:
         return ml_dtype(name)

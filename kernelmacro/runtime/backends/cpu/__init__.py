@@ -6,7 +6,7 @@ import os
 
 from kernelmacro.model.instance import Instance
 from kernelmacro.model.targets import CPU
-from kernelmacro.runtime.backends.cpu.workers import bind, thread_count
+from kernelmacro.runtime.backends.cpu.workers import bind, load_entry, thread_count
 from kernelmacro.runtime.backends.host import HostBackend
 from kernelmacro.runtime.backends.protocol import Function
 from kernelmacro.runtime.errors import BackendError
@@ -22,7 +22,8 @@ class CpuBackend(HostBackend):
         self.threads = thread_count()
 
     def load(self, instance: Instance) -> Function:
-        return Function(bind(instance, self.threads))
+        entry = load_entry(instance)
+        return Function(bind(instance, self.threads, entry), handle=entry)
 
 
 def start(name: str) -> HostBackend:

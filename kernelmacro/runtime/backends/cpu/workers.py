@@ -32,13 +32,18 @@ def thread_count() -> int:
     return int(chosen)
 
 
-def bind(instance: Instance, threads: int) -> Launch:
-    """The built-in function that launches the instance. Libraries stay loaded for the life of the process."""
+def load_entry(instance: Instance) -> int:
+    """The address of the instance's `Entry`. Libraries stay loaded for the life of the process."""
+    return ctypes.addressof(ctypes.c_char.in_dll(host.load_kernel(instance), instance.entry_point))
+
+
+def bind(instance: Instance, threads: int, entry: int = 0) -> Launch:
+    """The built-in function that launches the instance."""
     global _pool
-    entry = ctypes.c_char.in_dll(host.load_kernel(instance), instance.entry_point)
+    entry = entry or load_entry(instance)
     with _loading_pool:
         _pool = _pool or host.load_pool()
-    launch: Launch = _Bind(("km_bind_v1", _pool))(ctypes.addressof(entry), threads)
+    launch: Launch = _Bind(("km_bind_v1", _pool))(entry, threads)
     return partial(_launch_resident, launch, threads) if instance.cooperative else launch
 
 

@@ -78,7 +78,7 @@ class CudaDevice:
         serial = None if self._context.is_primary else self._context.serial  # we retain a primary context, so it stays
         launch = launcher(function, instance.argument_format, serial, instance.cooperative)
         max_threads = libcuda.get(c_int, "cuFuncGetAttribute", _MAX_THREADS, function)
-        return Function(launch, max_threads, most_resident=partial(self._most_resident, function))
+        return Function(launch, max_threads, most_resident=partial(self._most_resident, function), handle=function)
 
     def _most_resident(self, function: int, threads: int, shared_bytes: int) -> int:
         with Entered(self._context, relaxed=True):

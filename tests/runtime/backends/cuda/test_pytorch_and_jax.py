@@ -47,7 +47,7 @@ def test_a_repeated_launch_keeps_every_guard(kernels):
     assert (whole.tolist(), whole._version) == ([4, 2, 4, 0, 2, 0], 4)
     for arguments, reason in [
         ((whole[3:], whole[::2]), "overlap|share"),
-        ((x, torch.ones(3, requires_grad=True)), "custom operator"),
+        ((x, torch.ones(3, requires_grad=True)), "kernel.function"),
         ((x, torch.ones(3)._neg_view()), "resolve_neg"),
     ]:
         with pytest.raises(km.ArgumentError, match=reason):
@@ -66,7 +66,7 @@ def test_a_gradient_is_never_lost_silently(kernels):
     weight = torch.nn.Parameter(torch.zeros(2))
     with torch.no_grad():
         kernels.poke(weight, 0)
-    with pytest.raises(km.ArgumentError, match="custom operator"):
+    with pytest.raises(km.ArgumentError, match="which is an operator"):
         kernels.poke(weight, 1)
     assert weight.tolist() == [1, 0]
     with torch.inference_mode():
@@ -119,20 +119,26 @@ def with_tangent(function, x):
 def counted(function, x):
     with FlopCounterMode(display=False):
         function(x)
+    return function
 
 
 def exported(function, x):
-    torch.export.export(type("Model", (torch.nn.Module,), {"forward": lambda self, x: function(x)})(), (x,))
+    return torch.export.export(
+        type("Model", (torch.nn.Module,), {"forward": lambda self, x: function(x)})(), (x,)
+    ).module()
 
 
+TRACERS = {
+    "make_fx": lambda f, x: make_fx(f)(x),
+    "make_fx before dispatch": lambda f, x: make_fx(f, pre_dispatch=True)(x),
+    "make_fx on fakes": lambda f, x: make_fx(f, tracing_mode="symbolic")(x),
+    "export": exported,
+    "dispatch mode": counted,
+    "compile": lambda f, x: torch.compile(f, fullgraph=True, backend="aot_eager"),
+}
 WATCHERS = {
     "dual": (with_tangent, "tangent"),
-    "make_fx": (lambda f, x: make_fx(f)(x), "make_fx"),
-    "make_fx before dispatch": (lambda f, x: make_fx(f, pre_dispatch=True)(x), "make_fx"),
-    "make_fx on fakes": (lambda f, x: make_fx(f, tracing_mode="symbolic")(x), "make_fx"),
     "jit.trace": (lambda f, x: torch.jit.trace(f, x), "jit.trace"),
-    "export": (exported, "export"),
-    "dispatch mode": (counted, "dispatch mode"),
     "vmap": (lambda f, x: torch.vmap(f)(x[None]), "vmap"),
     "grad": (lambda f, x: torch.func.grad(lambda x: f(x).sum())(x), "grad"),
     "jvp": (lambda f, x: torch.func.jvp(f, (x,), (x,)), "jvp"),
@@ -172,10 +178,26 @@ def test_what_watches_nothing_is_not_refused(doubled):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_torch_compile_runs_a_launch_between_its_graphs(doubled):
-    compiled = torch.compile(lambda x: doubled(x + 1) + 1, backend="aot_eager")
+@pytest.mark.parametrize("case", TRACERS)
+def test_tracers_record_a_launch(doubled, case):
+    traced = TRACERS[case](lambda x: doubled(x + 1) + 1, torch.ones(3))
     for value in range(3):
-        assert compiled(torch.full((3,), float(value))).tolist() == [2 * value + 3] * 3
+        assert traced(torch.full((3,), float(value))).tolist() == [2 * value + 3] * 3
+    with pytest.raises(Exception, match="requires a gradient"):
+        TRACERS[case](doubled, x := torch.ones(3, requires_grad=True))(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_runs_a_launch_on_other_arrays_between_its_graphs(kernels):
+    ours, ones = km.zeros(3, "f4"), km.ones(3, "f4")
+
+    def step(x):
+        kernels.add(ones, ours)
+        kernels.add(ours, y := x + 1)
+        return y * 2
+
+    compiled = torch.compile(step, backend="aot_eager")
+    assert [compiled(torch.zeros(3))[0].item() for _ in range(3)] == [4, 6, 8]
 
 
 def test_a_reversed_view_does_not_abort_pytorch(backend):
