@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from kernelmacro.model.targets import Target
+from kernelmacro.model.variants import FIRST
+
 rng = np.random.default_rng(14)
 EXHAUSTIVE = bool(os.environ.get("KERNELMACRO_TEST_EXHAUSTIVE"))
 
@@ -139,3 +142,19 @@ def test_a_row_is_remembered_only_while_it_stays_the_same(load):
     total = np.exp(expected).sum(1, keepdims=True)
     expected[:, 0] = 2
     np.testing.assert_allclose([y, z], [expected, np.exp(expected) / total], rtol=1e-5)
+
+
+def test_the_code_does_not_grow_with_a_small_tile(load):
+    k = load("""
+        #[kernel(over=R, tile=SIZE)]
+        def k[R, C](x: Array[f32, R, C], y: MutArray[f32, R], SIZE: Comptime[int]):
+            r = km.index()
+            sums = (x[r] * x[r]).sum(axis=1)
+            y[r] = sums - sums.max()
+    """).k
+    small, large = (len(source_for_the_host(k.link(SIZE=size)).splitlines()) for size in (48, 480))
+    assert small < 1.1 * large
+
+
+def source_for_the_host(k):
+    return k._family.instance(k._full_bindings(), k._description.compiler_options(), FIRST, Target("cpu")).source
