@@ -239,3 +239,18 @@ def test_lengths_are_known_to_agree(write, capsys):
     assert text.count("= product ") == 2 and "table" not in text and "arange" not in text
     assert not re.findall(r"check .*", text)
     assert text.count("select(") == 1 and text.count("minimum(") == 2  # `np.where`, and the lengths of `i` and `j`
+
+
+@on_the_host
+def test_a_function_that_would_give_a_view_may_always_fault(backend, load):
+    k = load("""
+        #[device]
+        def column(part):
+            return part[:, 8]
+
+        #[kernel(over=N, tile=8)]
+        def k[N](x: MutArray[f32, 2, N]):
+            column(x[:, km.index()])[:] += 1
+    """).k
+    with pytest.raises(IndexError, match="index 8"):
+        k(np.zeros((2, 20), "f4"))
