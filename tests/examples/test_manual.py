@@ -55,6 +55,13 @@ def test_the_page_on_launching_runs(backend):
     assert [f"{refused.value}\n"] == blocks("docs/launching.md", "text")
 
 
+@pytest.mark.filterwarnings("error::kernelmacro.LintWarning")
+def test_the_page_on_tiles_runs(toolkit):
+    examples = blocks("docs/tiles.md", "python")
+    assert all("assert " in example for example in examples)
+    km.load_source("\n".join(examples), "tiles")
+
+
 def test_the_page_on_algorithms_runs():
     assert km.load_source("\n".join(blocks("docs/algorithms.md", "python")), "algorithms").total.item() == 14
 

@@ -62,16 +62,24 @@ def _floats(*shape, dtype="f4"):
     return np.random.default_rng(0).random(shape).astype(dtype)
 
 
+def _halves(*shapes):
+    return [_floats(*shape, dtype=km.bf16) for shape in shapes]
+
+
 EXAMPLES = {
+    "attention": lambda m: m.attention(*_halves((1, 2, 130, 8), (1, 1, 130, 8), (1, 1, 130, 8), (1, 2, 130, 8))),
     "conjugate_gradients": lambda m: m.solve(np.pad(_floats(3, 4, dtype="f8"), 1)),
+    "cross_entropy": lambda m: m.loss_of_states(*_halves((70, 8), (9, 8)), np.ones(70, "i4"), _floats(70)),
     "half_precision": lambda m: m.norm_softmax(*(_floats(*s, 150, dtype="f2") for s in [(2,), (), (), (2,)])),
     "heat": lambda m: m.diffuse(_floats(9, 37), 2),
     "histogram": lambda m: m.histogram(_floats(600), 0, 1, np.zeros(8, "u4")),
+    "linear": lambda m: m.linear(*_halves((130, 8), (9, 8)), _floats(9), *_halves((130, 9))),
     "mandelbrot": lambda m: m.draw(np.zeros((12, 16, 3), "u1"), -0.5, 0.25),
     "matmul": lambda m: m.matmul(_floats(17, 19), _floats(19, 5), _floats(17, 5)),
     "molecular_dynamics": lambda m: m.System(x := m.crystal(5)[0], 0 * x, m.crystal(5)[1]).run(1, 0.01),
     "monte_carlo": lambda m: m.prices(m.Option(dates=3), 40),
     "nbody": lambda m: m.simulate(*m.cloud(70), 2, 0.5),
+    "quantised": lambda m: m.matmul_4_bit(*_halves((70, 64)), *m.pack(_floats(64, 9)), *_halves((70, 9))),
     "ray_tracer": lambda m: m.render(m.scene(), (0.1, 1.7, -5.2), np.zeros((12, 18, 3), "u1")),
     "reduce_and_scan": lambda m: m.scan(m.add, np.arange(300)),
     "saxpy": lambda m: m.saxpy(2.0, _floats(300), _floats(300)),
