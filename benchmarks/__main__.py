@@ -28,6 +28,7 @@ MODULES = (
     "scratch",
     "launch",
     "foreign",
+    "pure_calls",
     "startup",
     "cold",
     "expansion",

@@ -5,6 +5,7 @@ Each file imports only those under it.
     checking      `km.testing.check_gradients`
     transforms    `km.vjp` and `km.jvp`
     function      `Function`, which remembers what it has worked out for each kind of arguments
+    keys          the keys under which it remembers that
     derivatives   a step's gradients and tangents, by its `vjp=` or by the derived kernels
     derived       runs a derived kernel as a step of its own
     binding       works out a call's results from shapes and dtypes alone

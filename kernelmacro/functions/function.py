@@ -5,18 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from kernelmacro.functions.binding import Binder
 from kernelmacro.functions.forms import Rule, Step
-from kernelmacro.functions.libraries import Library, library_of, name_of
+from kernelmacro.functions.keys import key_maker
+from kernelmacro.functions.libraries import Library, library_of
 from kernelmacro.functions.trees import Leaves
 from kernelmacro.model.diagnostics import did_you_mean
 from kernelmacro.model.types import ArrayType
-from kernelmacro.runtime.device.current import DESTINATION, current_device
+from kernelmacro.runtime.device.current import current_device
 from kernelmacro.runtime.device.frameworks import traced_by_dynamo
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.guards import derive, frozen
@@ -46,7 +47,7 @@ class Function:
         self._generics = {generic.name for generic in kernel.signature.generics}.difference(self._names)
         self._arrange = _arranger(self)
         by_kind = binder.description.parameters.keys() - binder.by_value
-        self._tables = [_KINDS if name in by_kind else _VALUES for name in self._names]
+        self._key = key_maker([name in by_kind for name in self._names])
         self._plans: dict[Any, Plan] = {}
 
     @traced_by_dynamo
@@ -56,8 +57,7 @@ class Function:
             values, generics = self._arranged(args, kwargs)
             manner = len(args), *kwargs, frozen.key(tuple(generics.values()))
         try:
-            kinds = [table[value.__class__](value) for table, value in zip(self._tables, values)]  # noqa: B905
-            plan = self._plans.get(key := (DESTINATION.get().key, manner, *kinds))
+            plan = self._plans.get(key := self._key(manner, *values))
         except _UNUSUAL:
             plan = key = None
         if plan is not None and (found := plan(values)) is not NotImplemented:
@@ -210,33 +210,3 @@ def _dtypes(leaves: Leaves) -> list[Any]:
 
 def _is_array(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and not isinstance(leaf, np.generic)
-
-
-class _Kinds(dict[type, Callable[[Any], Any]]):
-    """For each class, what gives the part of a plan's key for an argument. `by_value` makes a number its own kind."""
-
-    def __init__(self, *, by_value: bool) -> None:
-        self._by_value = by_value
-
-    def __missing__(self, cls: type) -> Callable[[Any], Any]:
-        found = self[cls] = self._reader(cls)
-        return found
-
-    def _reader(self, cls: Any) -> Callable[[Any], Any]:
-        if issubclass(cls, tuple | list) or (hasattr(cls, "element") and hasattr(cls, "length")):
-            return lambda items: (cls, *[self[item.__class__](item) for item in items])
-        if hasattr(cls, "__km_type__"):
-            fields = [name for name, _ in cls.__km_type__.fields]
-            return lambda struct: (cls, self[list]([getattr(struct, name) for name in fields]))
-        if cls in (bool, int, float, complex) or issubclass(cls, np.number | np.bool_):
-            return frozen.key if self._by_value else type
-        if issubclass(cls, type) or not (hasattr(cls, "shape") or hasattr(cls, "__dlpack__")):
-            return frozen.key
-        if issubclass(cls, np.generic):
-            return frozen.key if self._by_value else attrgetter("dtype")
-        more = {"pytorch": ("device", "requires_grad"), "jax": ("weak_type",)}.get(name_of(cls), ())
-        read = attrgetter("__class__", "dtype", "shape", *more)
-        return (lambda array: read(array) if array.shape else []) if self._by_value else read  # a list is no key
-
-
-_KINDS, _VALUES = _Kinds(by_value=False), _Kinds(by_value=True)

@@ -174,4 +174,4 @@ def library_of(leaves: Iterable[Any]) -> Library:
 
 @cache
 def _integration(name: str) -> Any:
-    return import_module(f"kernelmacro.integrations.{name}")  # it lies above this package
+    return import_module(f"kernelmacro.integrations.{name}.library")  # it lies above this package

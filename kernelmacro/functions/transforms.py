@@ -70,8 +70,7 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any], /, **constant
     for operand, leaf in zip(form.operands, leaves.values(), strict=True):
         spec = derivatives.spec_of(operand, leaf, library)
         value = given.get(operand.path) if derivatives.holds_floats(spec.dtype) else None
-        is_number = not operand.is_array and isinstance(value, int | float | complex | np.generic)
-        directions.append(value if is_number else _like(f, library, value, spec, "tangent", operand.path))
+        directions.append(_like(f, library, value, spec, "tangent", operand.path))
     operands = list(leaves.values())
     results, slopes = library.apply(step, operands), derivatives.push_forward(step, library, operands, directions)
     return form.present(results), form.present(slopes)

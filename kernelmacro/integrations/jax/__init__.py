@@ -1,10 +1,6 @@
-"""Kernels as JAX primitives.
+"""Kernels as JAX primitives. Only the first file imports JAX.
 
-primitives   a function's call and its tangents, with their rules for `jit`, `grad`, `jvp` and `vmap`
-handler      XLA's custom call: a native handler for most launches, and one in Python for the rest
-frames       the structs of XLA's C API
+library   a function's call and its tangents, as primitives with rules for `jit`, `grad`, `jvp` and `vmap`
+handler   XLA's custom call: a native handler for most launches, and one in Python for the rest
+frames    the structs of XLA's C API
 """
-
-from kernelmacro.integrations.jax.primitives import library_of
-
-__all__ = ["library_of"]

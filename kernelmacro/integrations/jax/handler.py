@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from kernelmacro.functions import held_numbers
 from kernelmacro.functions.forms import Form, Spec
@@ -146,10 +146,7 @@ class Site:
 
             site.context = context.current_handle()
             site.has_fault = ctypes.addressof(c_uint.from_buffer(state.default.record.words))
-            site.current_context, site.launch = (
-                ctypes.cast(cast("Any", libcuda.function(name)), c_void_p)
-                for name in ("cuCtxGetCurrent", "cuLaunchKernelEx")
-            )
+            site.current_context, site.launch = map(libcuda.address_of, ("cuCtxGetCurrent", "cuLaunchKernelEx"))
         return site
 
 

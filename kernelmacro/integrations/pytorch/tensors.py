@@ -49,7 +49,7 @@ class Tensors(Library):
         self.device = device
 
     def maker(self, shape: Shape, dtype: DType, zeroed: bool) -> Callable[[], Any]:
-        return partial(torch.zeros if zeroed else torch.empty, shape, dtype=torch_dtype(dtype), device=self.device)
+        return partial(torch.zeros if zeroed else torch.empty, size=shape, dtype=torch_dtype(dtype), device=self.device)
 
     def copy(self, array: Any) -> Any:
         return array.clone(memory_format=torch.contiguous_format)

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.arrays import creation, elementwise
+from kernelmacro.compiler.lower.arrays import creation
 from kernelmacro.compiler.lower.arrays.reshaping import flattened
 from kernelmacro.compiler.lower.calling import operators, prelude
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
@@ -278,4 +278,4 @@ def _bitcast(site: CallSite, value: Value, to: Value) -> Value:
     wanted = named_type(to)
     if not isinstance(wanted, ScalarType):
         raise NotUsable(f"`km.bitcast` needs a number type, not {describe(to)}", "write `km.bitcast(v, u32)`")
-    return elementwise.mapped(site.frame, elementwise.Bitcast(wanted), [value])
+    return operations.bitcast(as_number(value, "`km.bitcast`"), wanted)

@@ -194,6 +194,11 @@ def bound(name: str, *addresses: int | None) -> Callable[[], int]:
     return partial(_look_up(name), *map(c_void_p.from_param, addresses))
 
 
+def address_of(name: str) -> int:
+    """For native code that calls the function."""
+    return c_void_p.from_buffer(_look_up(name)).value or 0
+
+
 def _look_up(name: str) -> Any:
     if not has(name):
         raise BackendError(f"the NVIDIA driver is too old, as it lacks {name}; update it")
