@@ -12,11 +12,15 @@ from typing import Any
 import numpy as np
 
 import kernelmacro as km
-from benchmarks.gpu import algorithms, by_hand, launch_cost, uniform
+from benchmarks.gpu import algorithms, by_hand, launch_cost, tiles, uniform
 from benchmarks.harness import OURS, Row, alternate, installed, skip
 from benchmarks.workloads import FOLDERS, WORKLOADS, Workload
 
-LIBRARY = {"uniform": uniform.contenders, **dict.fromkeys(algorithms.TARGETS, algorithms.contenders)}
+LIBRARY = {
+    "uniform": uniform.contenders,
+    **dict.fromkeys(algorithms.TARGETS, algorithms.contenders),
+    **tiles.CONTENDERS,
+}
 NAMES = ("launch", "bandwidth", *LIBRARY, *WORKLOADS)
 BY_HAND = "by hand"
 PEERS = {  # the module here, and the packages that it needs
