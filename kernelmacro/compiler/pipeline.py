@@ -48,8 +48,25 @@ def _vectorise(kernel: ir.Kernel) -> ir.Kernel:
     return split_interior(kernel, _item(kernel.request).signature, tidy)
 
 
+def _tile_steps(kernel: ir.Kernel) -> ir.Kernel:
+    if kernel.request.options.tile is None or not kernel.request.target.on_gpu:
+        return kernel
+    from kernelmacro.compiler.tiles.splitting import split_into_steps
+
+    return split_into_steps(kernel)
+
+
+def _tile_threads(kernel: ir.Kernel) -> ir.Kernel:
+    if kernel.request.options.tile is None or not kernel.request.target.on_gpu or kernel.errors:
+        return kernel
+    from kernelmacro.compiler.tiles.fitting import fitted
+
+    return fitted(kernel, lambda request: _compiled(request, "checks_left")[0])
+
+
 PASSES = (
     Pass("lower", lambda kernel: kernel, Stage.ARRAYS),  # so that the first IR has a name too
+    Pass("tile_steps", _tile_steps, Stage.ARRAYS),
     Pass("arrays", expand_arrays, Stage.LOWERED),
     Pass("ranges", check_overflow, Stage.CLAIMED),
     Pass("narrow", ranges.use_claims, Stage.NARROWED),
@@ -62,6 +79,7 @@ PASSES = (
     Pass("convergence", mark_converged, Stage.RESOLVED),
     Pass("atomic_updates", make_updates_atomic, Stage.RESOLVED),
     Pass("checks_left", report_checks_left, Stage.RESOLVED),
+    Pass("tile_threads", _tile_threads, Stage.RESOLVED),
     Pass("wide_accesses", widen_accesses, Stage.RESOLVED),
     Pass("shared_memory", lay_out_shared_memory, Stage.RESOLVED),
     Pass("vectorise", _vectorise, Stage.RESOLVED),

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
-from kernelmacro.model.layout import Slot, slots
+from kernelmacro.model.layout import Slot, in_shared_memory, slots
 from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.signature import Bindings, Options, Signature
 from kernelmacro.model.snapshot import ItemRef
 from kernelmacro.model.targets import CUDA, Target
-from kernelmacro.model.types import U64
+from kernelmacro.model.types import U64, evaluate
 from kernelmacro.model.variants import FIRST, Form, Variant, slot_name
 
 
@@ -75,7 +76,8 @@ class Instance(NamedTuple):
     """A kernel compiled to C++ text.
 
     On `cuda`, an `over` kernel has its last axis on x, the one before on y, and the product of the rest on z, with any
-    block shape. The general variant strides over the grid, so any grid will do.
+    block shape. The general variant strides over the grid, so any grid will do. A tile kernel's grid has one
+    axis, with a block for each tile unless it is the general variant or persistent.
     """
 
     entry_point: str
@@ -100,10 +102,24 @@ class Instance(NamedTuple):
     needs_aligned: tuple[str, ...] = ()  # the arrays whose promised alignment the text relies on
     wanted_bounds: tuple[tuple[str, int], ...] = ()  # lengths that it would like a variant to bound, up to that size
     overwritten: tuple[str, ...] = ()  # the arrays of which a launch writes every element, and reads no old value
+    is_persistent: bool = False  # each block runs many tiles, so the grid need only fill the device
+    # The parameters after the record's. Each has Python text over `arguments` for an array's address, shape and strides
+    # (in elements); then its itemsize, the box, and the swizzle's span.
+    tensor_maps: tuple[tuple[str, int, tuple[int, ...], int], ...] = ()
+    tensor_cores: str | None = None  # the largest matrix instruction
+    exchanges: tuple[int, ...] = ()  # the lines where a tile's threads exchange data through shared memory
 
     @property
     def checks(self) -> list[tuple[int, str]]:
         return [(site.line, site.kind) for site in self.sites if site.error]
+
+    @property
+    def fixed_shared(self) -> int:
+        """The bytes of shared memory that do not depend on the launch."""
+        text = self.dynamic_shared or "0"
+        is_fixed = "arguments[" not in text and "block[" not in text
+        names = {"buffer": lambda itemsize, *shape: in_shared_memory(itemsize * prod(shape))}
+        return self.static_shared + (evaluate(text, names) if is_fixed else 0)
 
     @property
     def prints(self) -> bool:

@@ -17,6 +17,7 @@ FEATURES = {
 }
 # What no later architecture has. Such code is compiled for `sm_90a` or its like.
 _EXCLUSIVE = frozenset(["setmaxnreg", "wgmma"])
+_SHARED_KILOBYTES = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, **dict.fromkeys((0, 90, 100, 101, 103, 110), 227)}
 
 
 class Target(NamedTuple):
@@ -43,6 +44,11 @@ class Target(NamedTuple):
     def is_exclusive(self) -> bool:
         """Whether the text runs on its own architecture alone."""
         return not _EXCLUSIVE.isdisjoint(self.features)
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that a block can have. With no architecture, it is the most on any GPU."""
+        return _SHARED_KILOBYTES.get(self.arch, 99) << 10
 
     def has(self, feature: str) -> bool:
         """Whether code for this request's machine may use the feature."""

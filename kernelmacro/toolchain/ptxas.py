@@ -19,10 +19,12 @@ class Report(NamedTuple):
 
     registers: int
     spill_bytes: int
-    shared_bytes: int  # static shared memory; what depends on the arguments is added at each launch
+    shared_bytes: int  # what depends on the arguments is added at each launch
     checks: list[tuple[int, str]]  # the line and kind of every fault site
     stack_bytes: int  # local memory, but for what CUDA's own maths library needs
     dynamic_stack: bool
+    tensor_cores: str | None = None  # the matrix instruction of a tile kernel
+    exchanges: tuple[int, ...] = ()  # the lines where its threads exchange data through shared memory
 
 
 def read_report(instance: Instance, made: Output) -> Report:
@@ -37,10 +39,12 @@ def read_report(instance: Instance, made: Output) -> Report:
     return Report(
         registers=_number(r"Used (\d+) registers", log),
         spill_bytes=spills + sum(callee_spills for callee_stack, callee_spills in frames.values() if not callee_stack),
-        shared_bytes=_number(r"(\d+) bytes smem", log),
+        shared_bytes=_number(r"(\d+) bytes smem", log) + instance.fixed_shared - instance.static_shared,
         checks=instance.checks,
         stack_bytes=max(0, stack - _library_stack(made.image)),
         dynamic_stack=recursive or "cannot be statically determined" in made.log,
+        tensor_cores=instance.tensor_cores,
+        exchanges=instance.exchanges,
     )
 
 

@@ -192,7 +192,8 @@ def main(image_path, name):
     table += (
         'extern "C" char standin_shared[] __asm__(STANDIN_SHARED);\nchar* standin_dynamic_start = standin_shared;\n'
     )
-    table += "bool standin_is_watched;\n" if sites else ""
+    is_watched = bool(sites) or "km::tile_barrier" in text
+    table += "bool standin_is_watched;\n" if is_watched else ""
     alignments = re.findall(r"\bextern\s+__shared__\s+__align__\((\d+)\)", text)
     shared = "standin_aligned_shared" if any(int(each) > 16 for each in alignments) else "standin_dynamic_shared"
     # Copies of one kernel in different folders share a build.
@@ -202,7 +203,7 @@ def main(image_path, name):
     library = f"{folder}/modules/{hashlib.sha1(source).hexdigest()}.so"
     if not os.path.exists(library):
         command = [*settings["compile"], *includes, "-shared", "-xc++", "-", "-o", scratch, *settings["link"]]
-        command += tile_ptx.WATCHING if sites else []
+        command += tile_ptx.WATCHING if is_watched else []
         if subprocess.run(command, input=source, env={"PATH": settings["path"]}).returncode:
             sys.exit(f"stand-in: the host compiler refused {recorded}")
         os.replace(scratch, library)

@@ -54,6 +54,7 @@ FORMS = {
     rf"mbarrier\.arrive\.expect_tx{_SHARED}\.b64": "barrier_expect({1}, {2}), barrier_arrive({1}, 1)",
     rf"mbarrier\.(?:try|test)_wait\.parity{_SHARED}\.b64": "{0} = barrier_try_wait({1}, {2})",
     r"bar(?:(?P<waits>\.sync)|\.arrive)": "named_barrier({site}, {waits}, {0}, {1})",
+    r"bar\.red\.or\.pred": "{0} = named_barrier({site}, true, {1}, {2}, {3})",
     r"fence\.proxy\.async(?:\.shared::cta)?": "proxy_fence()",
 }
 

@@ -36,7 +36,7 @@ def emit(kernel: ir.Kernel, signature: Signature) -> Instance:
     features = ["clusters" if kernel.cluster else "", *(call.spec.feature for call in program.intrinsics)]
     digest = hashlib.sha256(ascii((source, sites)).encode()).hexdigest()
     entry_point, tag = f"{ascii_name(kernel.function.name)[:_LONGEST_NAME]}_{digest[:12]}", int(digest[:16], 16)
-    return Instance(
+    instance = Instance(
         entry_point,
         source.replace(ENTRY_POINT, entry_point).replace(TAG, f"{tag:#x}ULL"),
         request.target.using(filter(None, features)),
@@ -54,6 +54,13 @@ def emit(kernel: ir.Kernel, signature: Signature) -> Instance:
         cooperative=Effect.GRID_BARRIER in parts.effects,
         needs_aligned=tuple(slot_name(passed[number].path) for number in kernel.needs_aligned),
         wanted_bounds=tuple((lengths[length], most) for length, most in kernel.wanted_bounds),
+    )
+    if kernel.tiling is None:
+        return instance
+    is_persistent, maps, tensor_cores, exchanges = kernel.tiling
+    plain = tuple((each.array, each.itemsize, each.box, each.span) for each in maps)
+    return instance._replace(
+        is_persistent=is_persistent, tensor_maps=plain, tensor_cores=tensor_cores, exchanges=exchanges
     )
 
 

@@ -111,7 +111,8 @@ class FunctionWriter(Expressions):
             case ir.Store(_, target, value):
                 self._add(f"{self.place(target)} = {self.text(value)};")
             case ir.Check(span, condition, kind, error, message, values):
-                report = self._report("fail", self.program.site(span, kind, error, message, values), values)
+                site = self.program.site(span, kind, error, message, values[3 * statement.in_tile :])
+                report = self._report("note_fault" if statement.in_tile else "fail", site, values)
                 self._add(report if condition == ir.FALSE else f"if ({self.text(ir.negation(condition))}) {report}")
             case ir.Print(span, message, values):
                 self._add(self._report("print", self.program.site(span, "print", "", message, values), values))

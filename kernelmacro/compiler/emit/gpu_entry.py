@@ -41,6 +41,9 @@ def _entry(parts: Parts) -> str:
     ]
     declared.append(" ".join(record) if parts.reports else "void* /* no fault to record */")
     passed = [each.name for each in (*arguments, *parts.indices, *[record] * parts.reports)]
+    if kernel.tiling and kernel.tiling.tensor_maps:  # they stand where the indices would
+        declared += (f"const __grid_constant__ km::TensorMap {each.name}" for each in parts.indices)
+        passed[len(arguments) : len(arguments) + len(parts.indices)] = (f"({of})&{name}" for of, name in _maps(parts))
     call = f"km_program::{parts.body}({', '.join(passed)});\n"
     body = _over(parts, call) if parts.over else call
     if Effect.GRID_BARRIER in parts.effects:
@@ -54,6 +57,10 @@ def _entry(parts: Parts) -> str:
     if kernel.request.options.debug_symbols:
         heading = f"{line_directive(kernel.function.span.line, kernel.function.span.source.path)}\n{heading}"
     return f"{heading} {{\n{indent(body, '    ')}}}\n"
+
+
+def _maps(parts: Parts) -> list[tuple[str, str]]:
+    return [(each.type.removesuffix(" __restrict__"), each.name) for each in parts.indices]
 
 
 def _qualified(written: str, argument: ir.Var) -> str:

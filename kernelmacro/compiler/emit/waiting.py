@@ -15,7 +15,8 @@ def needs_watch(loop: ir.While | ir.For, program: Program) -> bool:
     inside = effects.of_block(loop.body, program.effects)
     if isinstance(loop, ir.For):
         return Effect.ATOMIC_LOAD in inside and _has_jumps(loop)  # it polls, with a bound
-    waits = inside & Effect.ATOMIC or (inside & Effect.COMMUNICATES and program.can_fault)
+    ends_together = program.kernel.tiling is not None
+    waits = inside & Effect.ATOMIC or (inside & Effect.COMMUNICATES and program.can_fault and not ends_together)
     return bool(waits) and not _ends_by_itself(loop)
 
 

@@ -264,6 +264,7 @@ class Check:
     error: str
     message: str
     values: tuple[Expr, ...] = ()
+    in_tile: bool = False  # it only reports, as a block must end together; the values start with the tile's x, y and z
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -313,6 +314,8 @@ class For:
     direction: int = 0
     exact: bool = False
     unroll: int | None = None
+    stands_for: Each | None = None  # the step of a tile that these loops are, until the pass `tile_threads`
+    collides: bool = False  # its iterations will run at once, and may update one element
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -457,6 +460,32 @@ class Function:
     lint_levels: dict[str, str] = field(default_factory=dict)
 
 
+class View(NamedTuple):
+    """An array argument, in terms of the kernel's arguments."""
+
+    pointer: int  # the argument's number
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+
+
+class TensorMap(NamedTuple):
+    """How the copy engine reads an argument. The host makes one for a launch, as `Instance.tensor_maps` describes."""
+
+    array: str
+    itemsize: int
+    box: tuple[int, ...]
+    span: int
+
+
+class Tiling(NamedTuple):
+    """A tile kernel on a GPU, once its threads have their code. The fields are those of Instance."""
+
+    is_persistent: bool
+    tensor_maps: tuple[TensorMap, ...]  # the function's last parameters point to these
+    tensor_cores: str | None
+    exchanges: tuple[int, ...]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     """The entry point passes `arguments` (one for each slot but the fault record) and `indices` to `function`.
@@ -478,6 +507,10 @@ class Kernel:
     self_guarded: tuple[Var, ...] = ()  # indices that may be past `over`, since the function then does nothing
     grid: tuple[Expr | None, ...] = ()  # as declared, where it is known; only the general variant may get a larger one
     strides: tuple[Var, ...] = ()  # those of the arguments that are strides
+    lengths: tuple[Var, ...] = ()  # those that are lengths or extents
+    views: tuple[View, ...] = ()
+    tile: tuple[int | None, ...] = ()  # its size along each axis of `over`
+    tiling: Tiling | None = None
     unread_axes: tuple[int, ...] = ()  # as in Instance
     aligned: tuple[int, ...] = ()  # the numbers of the arguments whose addresses are promised to be multiples of 16
     needs_aligned: tuple[int, ...] = ()  # those of them that the code relies on

@@ -47,6 +47,8 @@ class KernelLowering:
         self.variables: dict[tuple[str, Path, int], ir.Var] = {}
         self.facts: list[ir.Expr] = []
         self.aligned: tuple[int, ...] = ()
+        self.views: list[View] = []
+        self.tile: list[int | None] = []
 
     def lower(self, is_trial: bool) -> ir.Kernel | None:
         """None if the signature or the options hold a mistake. Those of the body are only reported."""
@@ -89,13 +91,17 @@ class KernelLowering:
             grid=grid,
             aligned=self.aligned,
             strides=tuple(variable for (role, *_), variable in self.variables.items() if role == "stride"),
+            lengths=tuple(variable for (role, *_), variable in self.variables.items() if role in ("length", "extent")),
+            views=tuple(ir.View(arguments.index(v.pointer), v.shape, v.strides) for v in self.views),
+            tile=tuple(self.tile),
         )
 
     def _variable(self, role: str, path: Path, of: ir.ValueType, axis: int = 0, name: str = "") -> ir.Var:
         is_in_index = role in ("value", "length", "extent") and path[0] in over.names_in_index(self.options)
         is_in_index |= role in ("length", "extent") and self.unit.in_tiles
         name = name or leaf_name(str(path[0]), path[1:])
-        variable = self.variables[role, path, axis] = ir.Var(name, of, ambient=is_in_index)
+        bound = promises.bound_of(self.unit.request, role, path, axis)
+        variable = self.variables[role, path, axis] = ir.Var(name, of, ambient=is_in_index, capacity=bound)
         self.frame.add_parameter(variable, variable)
         return variable
 
@@ -208,7 +214,8 @@ class KernelLowering:
             axes = [leaf for axis in zip(shape, strides, strict=True) for leaf in axis]
             frame.intrinsic("declare_argument", [pointer, *axes], constants=[name])
         origins = frozenset([Origin(name, "argument")])
-        return View(pointer, tuple(shape), strides, declared.element, declared.writable, origins, name)
+        self.views.append(View(pointer, tuple(shape), strides, declared.element, declared.writable, origins, name))
+        return self.views[-1]
 
     def _arguments(self) -> tuple[ir.Var, ...]:
         """The variables in the order of the slots. A kernel that is only checked has no complete layout."""
@@ -261,6 +268,7 @@ class KernelLowering:
         for number, (axis, tile) in enumerate(zip(axes, self.options.tile or ["None"] * len(axes), strict=True)):
             start, stop, step = (self._bound_of_axis(formula) for formula in axis)
             size = None if tile == "None" else self._tile_size(tile)
+            self.tile.append(size if isinstance(size, int) else None)
             counted = over.in_tiles(axis, step, size) if isinstance(size, int) else axis
             count = over.size_of(counted, step if counted is axis else integer(int(counted.step)))
             sizes.append(to_address(frame, self._length(self._bound_of_axis(count))))

@@ -13,7 +13,7 @@ from kernelmacro.compiler import ir
 from kernelmacro.model.instance import Request
 from kernelmacro.model.layout import Slot, layout
 from kernelmacro.model.types import BOOL, INT, Type
-from kernelmacro.model.variants import WIDEST_ACCESS, Form, length_names
+from kernelmacro.model.variants import WIDEST_ACCESS, Form, length_names, slot_name
 
 
 def aligned_arguments(request: Request, passed: Sequence[Slot]) -> tuple[int, ...]:
@@ -26,6 +26,12 @@ def bounds(request: Request, passed: Sequence[Slot], arguments: Sequence[ir.Var]
     for number, name in length_names(passed).items():
         if name in most:
             yield ir.Op("less_equal", (_as_int(arguments[number]), ir.Const(most[name], INT)), BOOL)
+
+
+def bound_of(request: Request, role: str, path: tuple[str | int, ...], axis: int) -> int | None:
+    """As a length's capacity, it lets arrays of that length be held."""
+    name = slot_name(path, axis if role == "length" else None)
+    return dict(request.variant.bounds).get(name) if role in ("length", "extent") else None
 
 
 def strides_in(form: Form, passed: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:

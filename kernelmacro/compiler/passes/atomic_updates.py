@@ -114,6 +114,9 @@ class _Decision:
                 found = dict(self._by_field(array, group))
             for update, sharing in found.items():
                 self._sharing[update] = max(sharing, self._sharing.get(update, Sharing.NOBODY))
+        loops = (each for each in walk.statements(self._kernel.function.body) if isinstance(each, ir.For))
+        at_once = {statement for loop in loops if loop.collides for statement in walk.statements(loop.body)}
+        self._sharing |= {each: Sharing.ANYBODY for each in updates if each.store in at_once and _can_be_atomic(each)}
 
     def _by_field(self, array: ir.Allocation, group: list[Update]) -> Iterator[tuple[Update, Sharing]]:
         fields, is_opened = defaultdict(list), array in self._overlap.opened  # then a path does not tell fields apart

@@ -7,25 +7,41 @@
 // helper: can_fault
 template <bool> constexpr bool can_fault = false;  // a template, so that `fail` may come after those that ask
 
-// helper: fail
-template <> constexpr bool can_fault<true> = true;  // see km::can_fault
+// helper: write_fault
 template <class... Words>
-[[noreturn]] __device__ __noinline__ void record_fault(km::Record* record, unsigned site, Words... words) {
+__device__ __forceinline__ void write_fault(km::Record* record, unsigned site, uint3 thread, uint3 block, Words... words) {
     volatile km::Record* shown = record;
     if (shown->state == 0 && atomicCAS(&record->state, 0u, 1u) == 0) {
         shown->site = site;
         shown->tag = km::INSTANCE;
-        shown->thread[0] = threadIdx.x, shown->thread[1] = threadIdx.y, shown->thread[2] = threadIdx.z;
-        shown->block[0] = blockIdx.x, shown->block[1] = blockIdx.y, shown->block[2] = blockIdx.z;
+        shown->thread[0] = thread.x, shown->thread[1] = thread.y, shown->thread[2] = thread.z;
+        shown->block[0] = block.x, shown->block[1] = block.y, shown->block[2] = block.z;
         [[maybe_unused]] volatile unsigned long long* value = shown->values;
         ((*value++ = words), ...);
         __threadfence_system();
         shown->state = 2;
     }
+}
+
+// helper: fail
+template <> constexpr bool can_fault<true> = true;  // see km::can_fault
+template <class... Words>
+[[noreturn]] __device__ __noinline__ void record_fault(km::Record* record, unsigned site, Words... words) {
+    km::write_fault(record, site, threadIdx, blockIdx, words...);
     km::exit_thread();
 }
 template <class... Values> [[noreturn]] __device__ inline void fail(km::Record* record, unsigned site, Values... values) {
     record_fault(record, site, km::report_word(values)...);
+}
+
+// helper: note_fault
+// The thread goes on, since the instructions of a tile need all of a warp's lanes.
+template <class... Words> __device__ __noinline__ void note_words(km::Record* record, unsigned site, uint3 tile, Words... words) {
+    km::write_fault(record, site, {0, 0, 0}, tile, words...);
+}
+template <class... Values>
+__device__ inline void note_fault(km::Record* record, unsigned site, unsigned x, unsigned y, unsigned z, Values... values) {
+    note_words(record, site, {x, y, z}, km::report_word(values)...);
 }
 
 // helper: print

@@ -25,6 +25,16 @@ __device__ __forceinline__ unsigned pack_bf16(float low, float high) {
 // Tensor cores would cut the extra bits off.
 __device__ __forceinline__ unsigned round_tf32(float x) { unsigned r; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r) : "f"(x)); return r; }
 
+// helper: either_minimum either_maximum
+// NumPy's, but of two zeros they may give either.
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float either_minimum(float a, float b) { float r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
+__device__ __forceinline__ float either_maximum(float a, float b) { float r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
+#else
+__device__ __forceinline__ float either_minimum(float a, float b) { return a != a || b != b ? a + b : ::fminf(a, b); }
+__device__ __forceinline__ float either_maximum(float a, float b) { return a != a || b != b ? a + b : ::fmaxf(a, b); }
+#endif
+
 // helper: cp_async
 // Writes 4, 8 or 16 bytes: the first `given` are copied, and the rest are zeros. Only 16 can bypass the L1 cache.
 template <int Bytes> __device__ __forceinline__ void cp_async(unsigned to, const void* from, unsigned given) {
@@ -83,6 +93,15 @@ __device__ __forceinline__ bool mbarrier_try_wait(unsigned barrier, unsigned par
     return ended;
 }
 
+// helper: mbarrier_test_wait
+// The same, but it never lingers.
+__device__ __forceinline__ bool mbarrier_test_wait(unsigned barrier, unsigned parity) {
+    unsigned ended;
+    asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+        : "=r"(ended) : "r"(barrier), "r"(parity) : "memory");
+    return ended;
+}
+
 // helper: mbarrier_wait
 __device__ __forceinline__ void mbarrier_wait(unsigned barrier, unsigned parity) {
     while (!km::mbarrier_try_wait(barrier, parity)) {}
@@ -93,6 +112,17 @@ __device__ __forceinline__ void mbarrier_wait(unsigned barrier, unsigned parity)
 __device__ __forceinline__ void named_barrier_sync(unsigned name, unsigned threads) {
     asm volatile("bar.sync %0, %1;" : : "r"(name), "r"(threads) : "memory");
 }
+
+// helper: named_barrier_any
+__device__ __forceinline__ bool named_barrier_any(unsigned name, unsigned threads, bool vote) {
+    unsigned any;
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p;}"
+        : "=r"(any) : "r"(name), "r"(threads), "r"((unsigned)vote) : "memory");
+    return any;
+}
+
+// helper: tile_barrier
+__device__ __forceinline__ void tile_barrier() { __syncthreads(); }
 
 // helper: named_barrier_arrive
 __device__ __forceinline__ void named_barrier_arrive(unsigned name, unsigned threads) {

@@ -174,11 +174,8 @@ def cover(over: tuple[int, ...], limits: Limits) -> Geometry:
 
 
 def _block_for_each(over: tuple[int, ...], limits: Limits) -> Geometry:
-    """A block for each tile, with the axes placed as `cover` places them."""
-    *rest, height, width = 1, 1, *over
-    wanted = width, height, prod(rest)
-    x, y, z = map(min, wanted, limits.grid)
-    return Geometry((x, y, z), (1, 1, 1), over, None, (x, y, z) == wanted)
+    """A block for each tile. The instance says how many threads it has."""
+    return Geometry((min(prod(over), limits.grid[0]), 1, 1), (1, 1, 1), over, None, prod(over) <= limits.grid[0])
 
 
 @lru_cache(maxsize=1024)

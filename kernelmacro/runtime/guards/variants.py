@@ -61,6 +61,16 @@ def _form(array: Borrowed, on_host: bool) -> str:
     return "strided"
 
 
+def for_the_copy_engine(variant: Variant, arrays: Arrays) -> Variant:
+    """It takes no array with an empty axis, or one that goes backwards or stands still. So those count as unaligned."""
+    forms = dict(variant.forms)
+    for path, array in arrays.items():
+        axes, (axis, aligned, _) = zip(array.shape, array.strides, strict=True), variant.form(slot_name(path))
+        if aligned and not all(length == 1 or (length and stride > 0) for length, stride in axes):
+            forms[slot_name(path)] = "unaligned" if axis == -1 else "transposed_unaligned"
+    return variant._replace(forms=tuple(sorted(forms.items())))
+
+
 def _bounds(bound: Bound, wanted: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
     if not wanted:
         return ()

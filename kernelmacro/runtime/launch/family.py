@@ -82,30 +82,39 @@ class Family:
         from kernelmacro.toolchain import prebuilt
 
         older = (self._instances.get((*same, Target("cuda", arch))) for arch in range(target.arch, 0, -1))
-        return next((each for each in older if each and prebuilt.gpu_image(each, target.arch)), None)
+        fitting = (each for each in older if each and each.fixed_shared <= target.shared_bytes)
+        return next((each for each in fitting if prebuilt.gpu_image(each, target.arch)), None)
 
     def check(self, bindings: Bindings, options: Options) -> Instance:
         """Raises the compiler's errors for a back end that interprets. Import has already made a linked instance."""
         return self.instance(bindings, options, FIRST, CUDA)
 
-    def load(self, bindings: Bindings, options: Options, variant: Variant, device: Device) -> Loaded:
-        """Without a compiler, a built tile kernel falls back on a variant that its package has."""
-        key = _identity(bindings), options, variant, device
+    def load(
+        self, bindings: Bindings, options: Options, variant: Variant, device: Device, *, is_plain: bool = False
+    ) -> Loaded:
+        """Without a compiler, a built tile kernel falls back on a variant that its package has.
+
+        `is_plain` asks for code that any GPU can run.
+        """
+        key = _identity(bindings), options, variant, device, is_plain
         if key not in self._loaded:
             with self._lock:
                 try:
-                    self._loaded[key] = self._loaded.get(key) or self._load(bindings, options, variant, device)
+                    target = CUDA if is_plain else device.target
+                    self._loaded[key] = self._loaded.get(key) or self._load(bindings, options, variant, device, target)
                 except ToolchainError:
                     from kernelmacro.toolchain.prebuilt import SIDECAR
 
                     if variant == GENERAL or not options.has_tiles or SIDECAR not in self.namespace:
                         raise
-                    self._loaded[key] = self.load(bindings, options, variant.weaker(), device)
+                    self._loaded[key] = self.load(bindings, options, variant.weaker(), device, is_plain=is_plain)
         return self._loaded[key]
 
-    def _load(self, bindings: Bindings, options: Options, variant: Variant, device: Device) -> Loaded:
-        assert device.target is not None
-        instance = self.instance(bindings, options, variant, device.target)
+    def _load(
+        self, bindings: Bindings, options: Options, variant: Variant, device: Device, target: Target | None
+    ) -> Loaded:
+        assert target is not None
+        instance = self.instance(bindings, options, variant, target)
         arguments = Request(self.ref, bindings, options, variant).slots(self.signature)[:-1]
         pack = struct.Struct(standard_format(instance.argument_format)).pack
         function = self._function(instance, bindings, device)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
+from math import prod
 from typing import Any
 
 from kernelmacro.model.layout import Slot
@@ -74,13 +75,22 @@ def prepare(
     assert target is not None
     first = partial(family.instance, bound.bindings, options, FIRST, target)
     variant = variants.choose(bound, shape, staging.arrays, device.on_host, first)
-    loaded = family.load(bound.bindings, options, adapt(variant) if adapt else variant, device)
+    variant, load = adapt(variant) if adapt else variant, partial(family.load, bound.bindings, options)
+    if (loaded := load(variant, device)).instance.tensor_maps:
+        loaded = load(variants.for_the_copy_engine(variant, staging.arrays), device)
+    if loaded.instance.tensor_cores:
+        from kernelmacro.runtime.launch.self_check import can_be_trusted
+
+        if not can_be_trusted(family, queue, loaded.instance.tensor_cores):
+            loaded = load(variant, device, is_plain=True)
     values = [_slot_value(slot, bound, staging.arrays) for slot in loaded.slots]
     return Launch(family, queue, bound, staging, loaded, values, fit(description.name, loaded, shape, values, device))
 
 
 def fit(name: str, loaded: Loaded, shape: geometry.Geometry, values: Any, device: Device) -> LaunchShape:
     """The shape as the device takes it, if this binary can run with it."""
+    if shape.over is not None and loaded.instance.block and not device.on_host:
+        return _for_tiles(name, loaded, prod(shape.over), values, device)
     geometry.check_block(name, loaded.instance.block, shape.block)  # the compiler may know more than `resolve` does
     geometry.check_unread_axes(name, loaded.instance.unread_axes, shape)
     shared = geometry.shared_bytes(name, loaded.instance, values, shape.block, device.limits)
@@ -89,6 +99,17 @@ def fit(name: str, loaded: Loaded, shape: geometry.Geometry, values: Any, device
         limit = geometry.most_resident(loaded.function, shape.block, shared, device.limits)
         geometry.check_resident(name, shape, limit)
     return shape.over if shape.over is not None and device.on_host else shape.grid, shape.block, shared
+
+
+def _for_tiles(name: str, loaded: Loaded, tiles: int, values: Any, device: Device) -> LaunchShape:
+    instance, function, limits = loaded.instance, loaded.function, device.limits
+    assert instance.block is not None
+    geometry.check_threads(name, instance.block, limits.threads, "the device's limit")
+    shared = geometry.shared_bytes(name, instance, values, instance.block, limits)
+    most = (
+        geometry.most_resident(function, instance.block, shared, limits) if instance.is_persistent else limits.grid[0]
+    )
+    return (min(tiles, max(most, 1)), 1, 1), instance.block, shared
 
 
 def _slot_value(slot: Slot, bound: Bound, arrays: Mapping[Path, Borrowed]) -> Any:

@@ -38,7 +38,7 @@ void barrier_invalidate(unsigned address);
 void barrier_expect(unsigned address, unsigned bytes);
 void barrier_arrive(unsigned address, unsigned count);
 bool barrier_try_wait(unsigned address, unsigned parity);
-void named_barrier(int site, bool waits, unsigned name, unsigned threads);
+bool named_barrier(int site, bool waits, unsigned name, unsigned threads, bool vote = false);  // whether any voted yes
 void proxy_fence();
 
 }  // namespace standin::tiles
@@ -51,6 +51,8 @@ namespace standin::ptx {
 inline void cvt_rn_f16x2_f32(unsigned& r, float high, float low) { r = unsigned(narrow<10>(high)) << 16 | narrow<10>(low); }
 inline void cvt_rn_bf16x2_f32(unsigned& r, float high, float low) { r = unsigned(narrow<7>(high)) << 16 | narrow<7>(low); }
 inline void cvt_rna_tf32_f32(unsigned& r, float x) { r = x != x ? 0x7fffe000 : (bits<unsigned>(x) + 0x1000) & ~0x1fffu; }
+inline void min_NaN_f32(float& r, float a, float b) { r = a != a || b != b ? NAN : a == b && signbit(b) ? b : fminf(a, b); }
+inline void max_NaN_f32(float& r, float a, float b) { r = a != a || b != b ? NAN : a == b && signbit(a) ? b : fmaxf(a, b); }
 inline void ex2_approx_ftz_f32(float& r, float x) { r = flush(exp2f(flush(x))); }
 }  // namespace standin::ptx
 #endif

@@ -105,7 +105,7 @@ bool barrier_try_wait(unsigned address, unsigned parity) {
     return true;
 }
 
-void named_barrier(int site, bool waits, unsigned name, unsigned threads) {
+bool named_barrier(int site, bool waits, unsigned name, unsigned threads, bool vote) {
     if (name > 15 || !threads || threads % 32) fail(ILLEGAL_INSTRUCTION, "a named barrier has a bad number or size");
     Request own{site, {}, {}, {}, {}, {name, threads}};
     agree_in_warp(gather(own, "a named barrier"), "a named barrier");
@@ -113,14 +113,15 @@ void named_barrier(int site, bool waits, unsigned name, unsigned threads) {
     std::shared_ptr<Round> round = now->rounds[name];
     if (round->threads != threads) fail(ILLEGAL_INSTRUCTION, "the warps at a named barrier disagree on its size");
     release(this_thread(), round->gathered);
-    now->stalls = 0;
+    now->stalls = 0, round->any |= vote;
     if (++round->arrived == threads) now->rounds[name] = nullptr;
-    if (!waits) return;
+    if (!waits) return false;
     while (round->arrived < threads) {
         if (now->stalls > 1 && now->awaited.empty()) now->awaited = "the named barrier " + std::to_string(name);
         poll();
     }
     acquire(this_thread(), round->gathered);
+    return round->any;
 }
 
 // A warp gets only registers that other warps of its block have given up.

@@ -76,7 +76,7 @@ struct Barrier {
     std::deque<Copy> loads;
 };
 
-struct Round { unsigned threads, arrived; Clock gathered; };
+struct Round { unsigned threads, arrived; Clock gathered; bool any; };
 
 struct Block {
     unsigned agents, generation = 0, stalls = 0, free_registers = 0;

@@ -76,7 +76,11 @@ class CudaDevice:
             room = self.limits.shared_bytes - libcuda.get(c_int, "cuFuncGetAttribute", _STATIC_SHARED, function)
             libcuda.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, room)
         serial = None if self._context.is_primary else self._context.serial  # we retain a primary context, so it stays
-        launch = launcher(function, instance.argument_format, serial, instance.cooperative)
+        launch = launcher(function, instance.argument_format, serial, instance.cooperative, len(instance.tensor_maps))
+        if instance.tensor_maps:
+            from kernelmacro.runtime.backends.cuda.tensor_maps import with_maps
+
+            launch = with_maps(launch, instance)
         max_threads = libcuda.get(c_int, "cuFuncGetAttribute", _MAX_THREADS, function)
         return Function(launch, max_threads, most_resident=partial(self._most_resident, function), handle=function)
 

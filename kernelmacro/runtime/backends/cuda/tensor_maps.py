@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from ctypes import addressof, c_uint32, c_uint64, create_string_buffer, string_at
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
 
+from kernelmacro.model.instance import Instance
+from kernelmacro.model.types import FORMULA_FUNCTIONS
 from kernelmacro.runtime.backends.cuda import libcuda
+from kernelmacro.runtime.backends.protocol import GpuLaunch, LaunchShape
 
 SIZE, ALIGNMENT = 128, 64  # the driver wants that alignment on the host too
 _UNSIGNED = {1: 0, 2: 1, 4: 2, 8: 4}  # the CUtensorMapDataType for each size, since a copy only moves bits
 _SWIZZLES = {16: 0, 32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _FETCH_256_BYTES, _FILL_WITH_ZEROS = 0, 3, 0
+_MOST_KEPT = 256
 
 
 def encode(
@@ -31,3 +39,28 @@ def encode(
     modes = _NO_INTERLEAVE, _SWIZZLES[span], _FETCH_256_BYTES, _FILL_WITH_ZEROS
     libcuda.call("cuTensorMapEncodeTiled", place, _UNSIGNED[itemsize], rank, address, *array, *steps, *modes)
     return string_at(place, SIZE)
+
+
+def with_maps(launch: GpuLaunch, instance: Instance) -> GpuLaunch:
+    """The launch that makes the instance's maps first. Those of recent arrays are kept."""
+    makers = [_maker(*described) for described in instance.tensor_maps]
+
+    def with_its_maps(shape: LaunchShape, values: Sequence[Any], record: int, stream: int) -> None:
+        launch(shape, [*[make(pick(values)) for pick, make in makers], *values], record, stream)
+
+    return with_its_maps
+
+
+def _maker(array: str, itemsize: int, box: tuple[int, ...], span: int) -> tuple[Any, Any]:
+    """What picks the values that a map depends on, and what makes it of those."""
+    slots = sorted({int(number) for number in re.findall(r"arguments\[(\d+)\]", array)})
+    code = compile(array, "<tensor map>", "eval")
+
+    @lru_cache(maxsize=_MOST_KEPT)
+    def make(values: tuple[int, ...]) -> bytes:
+        names = {"arguments": dict(zip(slots, values, strict=True))}
+        address, shape, strides = eval(code, {"__builtins__": FORMULA_FUNCTIONS}, names)
+        # An axis of length 1 is passed with the stride 0.
+        return encode(address, itemsize, shape, [stride * itemsize or 16 for stride in strides], box, span)
+
+    return itemgetter(*slots), make
