@@ -10,10 +10,9 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, c_void_p
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +20,7 @@ from typing import Any
 from kernelmacro.functions import held_numbers
 from kernelmacro.functions.forms import Form, Spec
 from kernelmacro.functions.libraries import DEVICE_ARRAYS
+from kernelmacro.integrations.jax import replays
 from kernelmacro.integrations.jax.frames import Frame
 from kernelmacro.runtime import backends
 from kernelmacro.runtime.arrays.device_array import DeviceArray
@@ -32,24 +32,11 @@ from kernelmacro.runtime.errors import BackendError
 from kernelmacro.runtime.guards import frozen
 from kernelmacro.runtime.guards.description import Path
 from kernelmacro.runtime.launch.family import content_key
-from kernelmacro.runtime.launch.full import Launch
 from kernelmacro.runtime.memory import Borrowed, contiguous_strides
 from kernelmacro.toolchain import host
 from kernelmacro.toolchain.errors import ToolchainError
 
 _APART = 1 << 48  # between the made-up addresses with which a launch is planned
-_PATCHABLE = {"value", "pointer", "length", "stride", "extent"}
-_UNTIMED = 1e9  # nanoseconds for each unit of work, so that the first launch asks for help
-
-
-class _NativeSite(ctypes.Structure):
-    _fields_ = (
-        *(("id", c_uint64), ("next", c_void_p), ("arguments", c_char_p), ("argument_bytes", c_size_t)),
-        *(("patches", POINTER(c_int * 4)), ("patch_count", c_size_t), ("sizes", POINTER(c_int64))),
-        *(("block", c_int * 3), ("shared_bytes", c_uint), ("entry", c_void_p), ("threads", c_int)),
-        *(("unit_cost", c_double), ("context", c_void_p), ("has_fault", c_void_p)),
-        *(("current_context", c_void_p), ("launch", c_void_p)),
-    )
 
 
 class Site:
@@ -68,7 +55,7 @@ class Site:
         `unchecked` are the numbers in buffers that have the type which the kernel loads, and that no guard reads.
         """
         self._form, self._backend, self._constants, self._buffers = form, backend, constants, buffers
-        self._held, self._native = unchecked, dict[Device, _NativeSite | None]()
+        self._held, self._native = unchecked, dict[Device, replays.Site | None]()
         self._numbers = [each.path for each in form.operands if not each.is_array and each.path in buffers]
         kernel, bindings = form.kernel, frozen.spell_bindings(form.bindings or form.kernel._description.fixed)
         launch = kernel.signature, kernel._description.compiler_options(), kernel._shape, form.arguments
@@ -123,39 +110,10 @@ class Site:
             with suppress(held_numbers.NeedsValues):
                 launch = held_numbers.prepare(self._form, values, self._held, queue)
         library, replay = _native_library(), None
-        if launch and library and _can_replay(launch):
-            replay = self._replay(launch)
+        if launch and library and replays.can_replay(launch):
+            replay = replays.replay(self.id, launch, self._buffers, self._held)
         if self._native.setdefault(device, replay) is replay and library and replay:
             library.km_xla_add_v1(ctypes.byref(replay))
-
-    def _replay(self, launch: Launch) -> _NativeSite:
-        loaded, state, (sizes, block, shared_bytes) = launch.loaded, launch.queue.state, launch.shape
-        codes, values, patches = loaded.instance.argument_format, list(launch.values), list[Any]()
-        for at, slot in enumerate(loaded.slots):
-            if path := slot.path if slot.role == "pointer" else held_numbers.held_in(slot, self._held):
-                (number, spec), size, values[at] = self._buffers[path], struct.calcsize(codes[at]), 0
-                skip = spec.dtype.itemsize // 2 if slot.path != path and slot.path[-1] == "imag" else 0
-                is_copied = slot.role == "value" and state.device.on_host
-                patches.append((number, struct.calcsize(codes[: at + 1]) - size, skip, size * is_copied))
-        packed = loaded.pack(*values, state.default.record.address)
-        site = _NativeSite(self.id, None, packed, len(packed), (c_int * 4 * len(patches))(*patches), len(patches))
-        site.sizes, site.block, site.shared_bytes = (c_int64 * len(sizes))(*sizes), block, shared_bytes
-        site.entry, site.threads, site.unit_cost = loaded.function.handle, getattr(state.device, "threads", 0), _UNTIMED
-        if not state.device.on_host:
-            from kernelmacro.runtime.backends.cuda import context, libcuda
-
-            site.context = context.current_handle()
-            site.has_fault = ctypes.addressof(c_uint.from_buffer(state.default.record.words))
-            site.current_context, site.launch = map(libcuda.address_of, ("cuCtxGetCurrent", "cuLaunchKernelEx"))
-        return site
-
-
-def _can_replay(launch: Launch) -> bool:
-    loaded = launch.loaded
-    is_simple = (
-        not (loaded.prints or loaded.instance.cooperative) and {slot.role for slot in loaded.slots} <= _PATCHABLE
-    )
-    return is_simple and bool(loaded.function.handle)
 
 
 _sites: dict[int, Site] = {}

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from kernelmacro.functions.trees import constant
+from kernelmacro.model.types import BOOL, INT
 
 _calls: list[tuple[Any, Any]] = []  # a kernel or function, and the packed methods to call on it
 
@@ -33,6 +35,10 @@ class Pending:
         if not any(isinstance(leaf, torch.Tensor) for leaf in leaves):
             torch._dynamo.graph_break(msg="a kernel with no tensor among its arguments is no operator")
             return _call_outside(self.target, steps)
+        if _floats_may_vary(self.target, tuple([step[0] for step in steps])):
+            leaves = [
+                _as_tensor(leaf) if isinstance(leaf, float) and not has_static_value(leaf) else leaf for leaf in leaves
+            ]
         return _in_graph(_number_of(self.target, packed), *leaves)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -49,6 +55,19 @@ class Pending:
 
     def function(self, /, *outputs: str, **options: Any) -> Any:
         return self._then("function", outputs, options)
+
+
+@torch.compiler.assume_constant_result
+def _floats_may_vary(target: Any, methods: tuple[str, ...]) -> bool:
+    """Whether no float among the arguments can be a compile-time value."""
+    description = getattr(target, "kernel", target)._description
+    constants = (p for p in description.signature.parameters if p.role == "comptime" or p.name in description.fixed)
+    return "link" not in methods and all(p.type in (INT, BOOL, "str") for p in constants)
+
+
+def _as_tensor(number: float) -> torch.Tensor:
+    """Dynamo compiles again for each value of a float, unless that only meets tensors."""
+    return torch.ones((), dtype=torch.float64, device="cpu") * number
 
 
 def _pack(value: Any, leaves: list[Any]) -> Any:

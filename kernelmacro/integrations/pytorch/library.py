@@ -20,6 +20,7 @@ from kernelmacro.runtime.guards.description import path_text
 from kernelmacro.runtime.kernel import Kernel
 
 _is_transforming = torch._C._are_functorch_transforms_active
+_functorch: Any = torch._C._functorch
 _is_grad_enabled = torch.is_grad_enabled
 _may_be_watched = reading.may_be_watched
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
@@ -34,6 +35,8 @@ class Torch(Tensors):
 
     def apply(self, step: Step, operands: Sequence[Any]) -> list[Any]:
         if _is_transforming():
+            if _functorch.peek_interpreter_stack().key() == _functorch.TransformType.Functionalize:
+                return operators.call(step, operands)  # it has no rule for an autograd.Function
             return list(_Transformed.apply(step, *operands))
         tensors = _tensors(operands)
         if reading.watcher() or _is_unusual(tensors):

@@ -74,7 +74,7 @@ def encode(step: Step, operands: Sequence[Any]) -> Arguments:
     kinds: list[Any] = []
     tensors, sizes = [], list[Any]()
     for declared, operand in zip(step.form.operands, operands, strict=True):
-        if isinstance(operand, torch.SymFloat):  # PyTorch keeps a float symbolic only in arithmetic with a tensor
+        if isinstance(operand, torch.SymFloat):
             operand = torch.ones((), dtype=torch.float64, device="cpu").mul(operand)
         if isinstance(operand, torch.Tensor):
             kinds.append(_TENSOR)

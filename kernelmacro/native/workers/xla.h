@@ -1,5 +1,5 @@
 // The handler of XLA's custom calls, on the CPU and on CUDA. It replays launches that Python has worked out, with the
-// addresses of each call. `integrations/jax/handler.py` declares `Patch` and `Site` too, so they are part of ABI v1.
+// addresses of each call. `integrations/jax/handler.py` declares `Patch`, `Map` and `Site` too, so they are part of ABI v1.
 
 // The start of each struct in XLA's C API, which only ever adds fields at the end. This way, no header of JAX's is needed.
 namespace xla {
@@ -16,6 +16,15 @@ struct Frame { Head head; const Api* api; void* context; int stage; Buffers argu
 
 // Writes into the packed arguments a buffer's address plus `skip`, or if `bytes` is not 0, what lies there.
 struct Patch { int buffer, offset, skip, bytes; };
+
+// The arguments of cuTensorMapEncodeTiled, for an array that starts `skip` bytes into a buffer.
+struct Map {
+    long long buffer, skip;
+    int type;
+    unsigned rank;
+    const void *lengths, *strides, *box, *steps;
+    int modes[4];
+};
 
 struct LaunchConfig {
     unsigned grid[3], block[3], shared_bytes;
@@ -39,9 +48,15 @@ struct Site {
     const volatile unsigned* has_fault;
     int (*current_context)(void**);
     int (*launch)(const LaunchConfig*, const void*, void**, void**);
+    const Map* maps;
+    size_t map_count;
+    const size_t* offsets;  // of each of the packed arguments
+    size_t argument_count;
+    int (*encode)(void*, int, unsigned, const void*, const void*, const void*, const void*, const void*, int, int, int, int);
 };
 
 constexpr int BUCKETS = 4096, MAX_ARGUMENT_BYTES = 32768, RECORD_WORDS = 15, WIDEST_ACCESS = 16;
+constexpr int MAX_ARGUMENTS = 512, MAX_MAPS = 32, MAP_BYTES = 128;  // for a launch with tensor maps
 static Site* sites[BUCKETS];
 
 // Handles any call that has no site, and puts faults into words. It gives XLA's error, or null.
@@ -58,12 +73,16 @@ static Site* site_of(const xla::Frame& frame, bool on_gpu) {
     return nullptr;
 }
 
+static const char* buffer_of(const xla::Frame& frame, long long number) {
+    const long long result = number - frame.arguments.count;
+    return (result < 0 ? frame.arguments.items[number] : frame.results.items[result])->data;
+}
+
 // False unless each buffer is aligned as the kernel may have been promised.
 static bool pack(const Site& site, const xla::Frame& frame, char* packed, size_t alignment) {
     __builtin_memcpy(packed, site.arguments, site.argument_bytes);
     for (const Patch* patch = site.patches; patch < site.patches + site.patch_count; patch++) {
-        const long long result = patch->buffer - frame.arguments.count;
-        const char* const start = (result < 0 ? frame.arguments.items[patch->buffer] : frame.results.items[result])->data;
+        const char* const start = buffer_of(frame, patch->buffer);
         if (size_t(start) % alignment) return false;
         const char* const address = start + patch->skip;
         if (patch->bytes) __builtin_memcpy(packed + patch->offset, address, patch->bytes);
@@ -91,6 +110,23 @@ class ExactArithmetic {
     const Count before = get();
 };
 
+// Only the driver knows where a map goes among the parameters, so it gets a pointer to each.
+static int launch_with_maps(const Site& site, const xla::Frame& frame, const LaunchConfig& config, char* packed) {
+    alignas(64) char encoded[MAX_MAPS][MAP_BYTES];
+    void* pointers[MAX_ARGUMENTS + MAX_MAPS];
+    if (site.argument_count > MAX_ARGUMENTS || site.map_count > MAX_MAPS) return -1;
+    for (size_t k = 0; k < site.argument_count; k++) pointers[k] = packed + site.offsets[k];
+    for (size_t k = 0; k < site.map_count; k++) {
+        const Map& map = site.maps[k];
+        const int* const modes = map.modes;
+        pointers[site.argument_count + k] = encoded[k];
+        if (const int refusal = site.encode(encoded[k], map.type, map.rank, buffer_of(frame, map.buffer) + map.skip, map.lengths,
+                                            map.strides, map.box, map.steps, modes[0], modes[1], modes[2], modes[3]))
+            return refusal;
+    }
+    return site.launch(&config, site.kernel.entry, pointers, nullptr);
+}
+
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
 EXPORTED void* km_xla_cpu_v1(const xla::Frame* frame) {
@@ -117,8 +153,9 @@ EXPORTED void* km_xla_cuda_v1(const xla::Frame* frame) {
     for (int axis = 0; axis < 3; axis++) config.grid[axis] = site->sizes[axis], config.block[axis] = site->block[axis];
     size_t bytes = site->argument_bytes;
     void* extra[] = {(void*)1, packed, (void*)2, &bytes, nullptr};  // the CU_LAUNCH_PARAM_ markers
-    // If the driver refuses, it has launched nothing, and Python's own attempt says why.
-    return site->launch(&config, site->kernel.entry, nullptr, extra) == 0 ? nullptr : in_python(frame, nullptr);
+    const int refusal = site->map_count ? launch_with_maps(*site, *frame, config, packed)
+                                        : site->launch(&config, site->kernel.entry, nullptr, extra);
+    return refusal ? in_python(frame, nullptr) : nullptr;  // nothing was launched, and Python's own attempt says why
 }
 
 // Python calls these two with its lock held.

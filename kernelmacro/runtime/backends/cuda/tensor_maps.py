@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from kernelmacro.model.instance import Instance
-from kernelmacro.model.types import FORMULA_FUNCTIONS
+from kernelmacro.model.types import evaluate
 from kernelmacro.runtime.backends.cuda import libcuda
 from kernelmacro.runtime.backends.protocol import GpuLaunch, LaunchShape
 
@@ -29,16 +29,36 @@ def encode(
     The last axis must be contiguous, and the address and the other strides multiples of 16. No axis may be empty, and
     none of the box longer than 256. `span` is the swizzle's, in bytes; 16 means none.
     """
+    kind, rank, *rest = description(itemsize, shape, strides, box, span)
+    room = create_string_buffer(SIZE + ALIGNMENT)
+    place = addressof(room) + -addressof(room) % ALIGNMENT
+    libcuda.call("cuTensorMapEncodeTiled", place, kind, rank, address, *rest)
+    return string_at(place, SIZE)
+
+
+def description(itemsize: int, shape: Sequence[int], strides: Sequence[int], box: Sequence[int], span: int) -> Any:
+    """The arguments of `cuTensorMapEncodeTiled`, but for the two addresses."""
     rank = len(shape)
     if not len(strides) == len(box) == rank > 0 or (shape[-1] > 1 and strides[-1] != itemsize):
         raise ValueError("a tensor map needs a stride and a box size for each axis, and a contiguous last axis")
-    room = create_string_buffer(SIZE + ALIGNMENT)
-    place = addressof(room) + -addressof(room) % ALIGNMENT
     array = (c_uint64 * rank)(*shape[::-1]), (c_uint64 * rank)(*strides[-2::-1])
     steps = (c_uint32 * rank)(*box[::-1]), (c_uint32 * rank)(*[1] * rank)
-    modes = _NO_INTERLEAVE, _SWIZZLES[span], _FETCH_256_BYTES, _FILL_WITH_ZEROS
-    libcuda.call("cuTensorMapEncodeTiled", place, _UNSIGNED[itemsize], rank, address, *array, *steps, *modes)
-    return string_at(place, SIZE)
+    return (
+        _UNSIGNED[itemsize],
+        rank,
+        *array,
+        *steps,
+        _NO_INTERLEAVE,
+        _SWIZZLES[span],
+        _FETCH_256_BYTES,
+        _FILL_WITH_ZEROS,
+    )
+
+
+def array_of(array: str, itemsize: int, arguments: Any) -> tuple[int, Sequence[int], Sequence[int]]:
+    """The address, shape and strides in bytes that the text in `Instance.tensor_maps` gives for the slots' values."""
+    address, shape, strides = evaluate(array, {"arguments": arguments})
+    return address, shape, [stride * itemsize or 16 for stride in strides]  # an axis of length 1 has the stride 0
 
 
 def with_maps(launch: GpuLaunch, instance: Instance) -> GpuLaunch:
@@ -54,13 +74,11 @@ def with_maps(launch: GpuLaunch, instance: Instance) -> GpuLaunch:
 def _maker(array: str, itemsize: int, box: tuple[int, ...], span: int) -> tuple[Any, Any]:
     """What picks the values that a map depends on, and what makes it of those."""
     slots = sorted({int(number) for number in re.findall(r"arguments\[(\d+)\]", array)})
-    code = compile(array, "<tensor map>", "eval")
+    code: Any = compile(array, "<tensor map>", "eval")
 
     @lru_cache(maxsize=_MOST_KEPT)
     def make(values: tuple[int, ...]) -> bytes:
-        names = {"arguments": dict(zip(slots, values, strict=True))}
-        address, shape, strides = eval(code, {"__builtins__": FORMULA_FUNCTIONS}, names)
-        # An axis of length 1 is passed with the stride 0.
-        return encode(address, itemsize, shape, [stride * itemsize or 16 for stride in strides], box, span)
+        address, shape, strides = array_of(code, itemsize, dict(zip(slots, values, strict=True)))
+        return encode(address, itemsize, shape, strides, box, span)
 
     return itemgetter(*slots), make
