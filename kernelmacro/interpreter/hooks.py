@@ -48,7 +48,7 @@ def load(container: Any, index: Any) -> Any:
         return numbers.from_numpy(container[checked_key(index, container.shape)])
     if isinstance(container, tuple | Vector):
         return tuple(container)[resolve(index, len(container))]
-    if container is np.s_ or container is np.index_exp:
+    if any(container is maker for maker in (np.s_, np.index_exp, np.r_, np.c_)):
         index = _as_written(index)
     return container[_as_written(index) if isinstance(container, StructObject) else index]
 

@@ -28,6 +28,8 @@ HELD = {
     "an early exit": "v = m[0] * 1\nfor j in range(3):\n    if j == n:\n        break\n    v[j] = -v[j]\nm[1] = v",
     "clipped slices": "d = m[n : n + 3] * 2\nm[0, 0], m[0, 1] = len(d), d.sum()",
     "a vector mixes": "w = km.Vector(1.0, 2.0, 3.0)\nm[0] = w * m[1] + w @ m[2]",
+    "a contiguous copy": "a = m * 2\nb = np.ascontiguousarray(a.T)\nb[0, 1] = 9\nm[:] = a + b.T",
+    "a raveled column": "a = m * 2\nb = a[:, 0].ravel()\nb[1] = 9\na.ravel()[2] = b[1]\nm[:] = a",
     "a reversal": "m[0] = m[0, ::-1]",
 }
 ANY_SHAPE = {
@@ -38,6 +40,13 @@ ANY_SHAPE = {
     "a scatter": "m[np.array([0, n, 0]), 1] = np.array([7, 8, 9])\nnp.add.at(m, ([1, 1, 3], [0, 0, n]), 2.5)",
     "an expression in a name": "e = np.exp(m[0] - m[0].max())\ne /= e.sum()\nm[1] = e",
     "a length of one stretches": "m[0] = m[1, : n - 1] + m[2]",
+    "columns less their means": "m -= m.mean(axis=0)\nm[1:] -= m[n]",
+    "rows over their norms": "m /= np.linalg.norm(m, axis=1)[:, None]\nm[m[:, 0] < 0] *= 2",
+    "an elimination": "m[1:] -= np.outer(m[1:, 0] / m[0, 1], m[0])",
+    "an exchange of rows": "m[[0, n]] = m[[n, 0]]",
+    "running totals": "x = m[1]\nx[:] = np.cumsum(x) - x",
+    "a mask on both sides": "x, y = m[:, 0], m[:, 1]\nx[x < 0] = y[x < 0] - x[x < 0]",
+    "a raveled view is read": "m00 = m.T.ravel()[5] + np.flatnonzero(m.T > 0).sum()\nm[0, 0] = m00",
     "out": "np.multiply(m[1], 2, out=m[0])",
     "slice objects": "inner = slice(1, -1)\nm[inner, slice(n)] = inner.start",
 }
@@ -103,3 +112,41 @@ def test_add_at_is_always_atomic(load, toolkit, options):
     k = load(f"#[kernel(over=N{options})]\n{text}").k
     k(np.arange(800_000, dtype="i4").reshape(-1, 4) % 2, counts := np.zeros(2))
     assert counts.tolist() == [400_000] * 2 and re.search(r"\b(atom|red)\.", k.ptx("sm_90"))
+
+
+@pytest.mark.parametrize(
+    "body, error",
+    [
+        ("r = turned(m[0]); r[0] = 5; m[1] = r", "a view of `v` on only some paths"),
+        ("r = turned(m[0]); m[0, 0] = 5; m[1] = r", "an alias may have changed `r`"),
+        ("a = m * 2; r = a[:, :n].reshape(-1); r[0] = 5; m[:] = a", "an alias may have changed `a`"),
+        ("a = m[0] * 1j; r = a.real; a[0] = 5; m[1] = r", "an alias may have changed `r`"),
+        ("e = x * 2; r = e.reshape(-1); r += 1; x[:] = e", "`r` belongs to an array"),
+    ],
+)
+def test_a_copy_that_numpy_may_not_make_cannot_show(load, body, error):
+    with pytest.raises(km.CompileError, match=re.escape(error)):
+        load(f"""
+            #[device]
+            def turned(v):
+                return v if v[0] > 0 else -v
+
+            #[kernel(over=1)]
+            def k(m: MutArray[f64, 3, 3], x: MutArray[f64, :, :], n: int):
+                {body}
+        """)
+
+
+def test_views_that_no_order_or_stride_serves_raise(load):
+    k = load("""
+        #[kernel(over=1)]
+        def k(case: int, a: MutArray[f64, :, :], b: MutArray[f64, :, :, :]):
+            if case == 0: a -= a.mean(axis=1)
+            if case == 1: a[[0, 1]] = a[:, [0, 1]].T
+            if case == 2: a[:, 0].ravel()[1] = 5
+            if case == 3: b[:, :, :3].reshape(-1)[3] = 5
+    """).k
+    for case, message in enumerate(["overlap", "overlap", "not contiguous", "not contiguous"]):
+        with pytest.raises(ValueError, match=message):
+            k(case, np.ones((3, 3)), np.ones((2, 1, 4)))
+            km.synchronize()

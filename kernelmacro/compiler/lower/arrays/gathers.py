@@ -31,6 +31,13 @@ class Gather(NamedTuple):
     indexed: tuple[IndexedAxis, ...]
     own_axes: range
 
+    def source_axis(self, axis: int, rank: int) -> int | None:
+        """The axis of the indexed array, which has that rank, that an axis of the result is, if any."""
+        if axis in self.own_axes:
+            return None
+        kept = sorted(set(range(rank)) - {each.axis for each in self.indexed})
+        return kept[axis if axis < self.own_axes.start else axis - len(self.own_axes)]
+
 
 def gathered(frame: Frame, array: AnyArray, by: Sequence[tuple[IndexedAxis, AnyArray]], first_axis: int) -> Lazy:
     for _, positions in by:

@@ -75,11 +75,11 @@ def reduced(
     kept = [axis for axis in range(len(lengths)) if axis not in axes]
     terms = as_type(frame, as_type(frame, permuted(frame, array, [*kept, *axes]), of), working_type(of))
     settings = function.__name__, identity_of(function, working_type(of))
-    result = lazy(frame, _reduced_element, settings, [terms], [lengths[axis] for axis in kept], of)
+    result = lazy(frame, element_of, settings, [terms], [lengths[axis] for axis in kept], of)
     return sweeps.computed(frame, result) if kept else sweeps.element(frame, result, [])
 
 
-def _reduced_element(frame: Frame, result: Lazy, indices: Indices) -> ir.Expr:
+def element_of(frame: Frame, result: Lazy, indices: Indices) -> ir.Expr:
     terms = operand_array(result)
     assert isinstance(result.settings, tuple)
     name, identity = result.settings

@@ -29,7 +29,7 @@ def accumulated(frame: Frame, function: Any, array: AnyArray, axis: int, of: Sca
     of = of or reductions.result_type(function, sweeps.element_type(array))
     order = [*(each for each in range(len(array.shape)) if each != axis), axis]
     terms = as_type(frame, as_type(frame, permuted(frame, array, order), of), reductions.working_type(of))
-    totals = lazy(frame, _running_total, function, [terms], sweeps.lengths_of(frame, terms), of)
+    totals = lazy(frame, running_total, function, [terms], sweeps.lengths_of(frame, terms), of)
     return permuted(frame, sweeps.computed(frame, totals), [order.index(each) for each in range(len(order))])
 
 
@@ -52,7 +52,7 @@ def _cursor(frame: Frame, others: Indices, wanted: ir.Expr, state: ir.Var, first
     return done, goal
 
 
-def _running_total(frame: Frame, totals: Lazy, indices: Indices) -> ir.Expr:
+def running_total(frame: Frame, totals: Lazy, indices: Indices) -> ir.Expr:
     terms, function = operand_array(totals), totals.settings
     assert isinstance(function, np.ufunc)
     total = ir.Var("total", of := sweeps.element_type(terms))
@@ -73,10 +73,10 @@ def true_positions(frame: Frame, array: AnyArray) -> AnyArray:
     mask = as_type(frame, array, BOOL)
     count = cast(as_number(reductions.reduced(frame, np.add, mask, [0])), INT)
     lengths: Sequence[sweeps.Length] = [sweeps.length(frame, count, sweeps.capacities_of(frame, mask)[0])]
-    return sweeps.computed(frame, lazy(frame, _true_position, None, [mask], lengths, I64))
+    return sweeps.computed(frame, lazy(frame, true_position, None, [mask], lengths, I64))
 
 
-def _true_position(frame: Frame, positions: Lazy, indices: Indices) -> ir.Expr:
+def true_position(frame: Frame, positions: Lazy, indices: Indices) -> ir.Expr:
     mask, passed = operand_array(positions), ir.Var("passed", INT)
     done, goal = _cursor(frame, [], indices[0], passed, ZERO)
     goes_on = all_of([compute(frame, operator.lt, done, goal), compute(frame, operator.lt, passed, mask.shape[0])])

@@ -1,4 +1,4 @@
-"""Stores to whole arrays and to parts of them: `a[:] = 0`, `a[i] = b[j] * 2`, `a[indices] = v`, `np.add.at`."""
+"""Stores to whole arrays and to parts of them: `a[:] = 0`, `a[i] = b[j] * 2`, `a[a < 0] = 0`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.ir.members import member_address
-from kernelmacro.compiler.lower.arrays import broadcasting, creation, elementwise, gathers
-from kernelmacro.compiler.lower.arrays.overlap import Overlap
+from kernelmacro.compiler.lower.arrays import broadcasting, creation, elementwise, fibres, overlap
 from kernelmacro.compiler.lower.data import elements, series
 from kernelmacro.compiler.lower.data.arithmetic import compute, integer
 from kernelmacro.compiler.lower.data.coercion import coerce
@@ -20,16 +16,16 @@ from kernelmacro.compiler.lower.data.rearranging import (
     axes_of,
     base_of,
     item_at,
-    operand_array,
     rearranged,
     with_lengths,
 )
 from kernelmacro.compiler.lower.flow import changes
 from kernelmacro.compiler.lower.state.frame import Frame, Unresolved
 from kernelmacro.compiler.lower.storage import sweeps, tensors
-from kernelmacro.compiler.lower.storage.addresses import address_of, offset_of
+from kernelmacro.compiler.lower.storage.addresses import offset_of
 from kernelmacro.compiler.lower.storage.sweeps import ZERO, Indices, Length
 from kernelmacro.compiler.lower.values.kinds import (
+    NONE,
     AnyArray,
     Elements,
     Lazy,
@@ -48,7 +44,7 @@ from kernelmacro.model.types import ScalarType, TypeVariable
 
 def store(frame: Frame, target: AnyArray, value: Value, where: AnyArray | None = None) -> None:
     """`target[...] = value`, or only where a mask that broadcasts to the target is true."""
-    target = _changeable(frame, target, value)
+    target = changeable(frame, target, value)
     if isinstance(value, AnyArray) and value.element != target.element:
         target = tensors.opened(frame, target) if isinstance(target, View) and tensors.has_lanes(target) else target
         value = tensors.as_numbers(frame, value)
@@ -57,17 +53,51 @@ def store(frame: Frame, target: AnyArray, value: Value, where: AnyArray | None =
         changes.note_store(frame, target, value)
         return
     target = _saved(frame, target)
-    source, lengths = _fitted(frame, target, value, sweeps.lengths_of(frame, target))
+    source, lengths = fitted(frame, target, value, sweeps.lengths_of(frame, target))
     if where is not None:
         where, lengths = broadcasting.fitted(frame, where, lengths, "the array")
-    opened = _Opened(frame, target, lengths)
-    source, mask = opened.overlap.in_step(source), where and opened.overlap.in_step(where)
+    _write(frame, target, lengths, source, where or NONE).close(value)
+
+
+def _write(frame: Frame, target: View | Tensor, lengths: list[Length], source: Value, mask: Value) -> Opened:
+    """If an operand that is stretched turns out to overlap the target, this goes a row or a column at a time."""
+    stretched: dict[int, list[Value]] = {}
+    if isinstance(target, View) and isinstance(target.element, ScalarType) and not frame.unit.in_tiles:
+        for axis, operand in (
+            each for value in (source, mask) for each in fibres.stretched_operands(frame, value, lengths)
+        ):
+            if overlap.views_read(frame, target, [operand]):
+                stretched.setdefault(axis, []).append(operand)
+    with ExitStack() as if_apart:
+        for axis, operands in stretched.items():
+            assert isinstance(target, View)
+            frame.emit(branch := ir.If(frame.span, overlap.is_apart(frame, target, operands), [], []))
+            with frame.writing(branch.otherwise), frame.counting(lengths[axis].value) as index:
+                shape = [count.value for count in lengths]
+                parts = [fibres.operand_at(frame, value, shape, axis, index) for value in (source, mask)]
+                fibre = next_fibre(frame, with_lengths(target, lengths), axis, index, parts)
+                _write(frame, fibre, sweeps.lengths_of(frame, fibre), *parts)
+            if_apart.enter_context(frame.writing(branch.then))
+        return _write_whole(frame, target, lengths, source, mask)
+
+
+def next_fibre(frame: Frame, target: AnyArray, axis: int, index: ir.Expr, operands: Sequence[Value]) -> View:
+    """The operands for it must not read the fibres before it, which have been written."""
+    done, fibre = fibres.part(frame, target, axis, ZERO, Length(index, None)), fibres.at(frame, target, axis, index)
+    assert isinstance(done, View) and isinstance(fibre, View)
+    overlap.require_order(frame, done, overlap.is_apart(frame, done, operands))
+    return fibre
+
+
+def _write_whole(frame: Frame, target: View | Tensor, lengths: list[Length], source: Value, mask: Value) -> Opened:
+    opened = Opened(frame, target, lengths)
+    source, mask = opened.overlap.in_step(source), opened.overlap.in_step(mask)
 
     def at(indices: Indices) -> None:
         with ExitStack() as scope:
-            if mask is not None:
-                scope.enter_context(frame.when(as_number(_item(frame, mask, lengths, indices))))
-            opened.write(indices, _item(frame, source, lengths, indices))
+            if mask is not NONE:
+                scope.enter_context(frame.when(as_number(item_of(frame, mask, lengths, indices))))
+            opened.write(indices, item_of(frame, source, lengths, indices))
 
     goes_forwards = opened.overlap.goes_forwards()
     opened.copy()
@@ -79,7 +109,7 @@ def store(frame: Frame, target: AnyArray, value: Value, where: AnyArray | None =
         for block in (branch.then, branch.otherwise):
             with frame.writing(block):
                 _in_order(frame, lengths, at, backwards=block is branch.otherwise)
-    opened.close(value)
+    return opened
 
 
 def updated(frame: Frame, array: AnyArray, operand: Value, apply: Callable[[Value, Value], Value]) -> Value:
@@ -93,48 +123,7 @@ def updated(frame: Frame, array: AnyArray, operand: Value, apply: Callable[[Valu
     return result if found is of else elementwise.converted(frame, result, of)
 
 
-def scatter(frame: Frame, places: Lazy, value: Value, update: elementwise.Ufunc | None = None) -> None:
-    """Stores to the elements that a gather reads, or updates them. Of several stores to one element, the last stays."""
-    target = _changeable(frame, operand_array(places), value)
-    source, lengths = _fitted(frame, target, value, sweeps.lengths_of(frame, places))
-    opened = _Opened(frame, target, sweeps.lengths_of(frame, target))
-    positions = [opened.overlap.anywhere(operand_array(places, n)) for n in range(1, len(places.operands))]
-    places = replace(places, operands=(target, *positions))
-    source = opened.overlap.anywhere(source) if isinstance(source, AnyArray) else source
-    assert isinstance(places.settings, gathers.Gather)
-    # In memory, updates of one element are atomic.
-    ordered = () if update and isinstance(target, View) else places.settings.own_axes
-    opened.copy()
-    with ExitStack() as loops:
-        indices = [
-            loops.enter_context(sweeps.along(frame, n, in_order=axis in ordered)) for axis, n in enumerate(lengths)
-        ]
-        at, item = gathers.source_indices(frame, places, indices), _item(frame, source, lengths, indices)
-        if update is not None and isinstance(target, View) and frame.unit.options.unchecked and _is_common(target):
-            _update_atomically(frame, target, at, item, update)
-        elif update is not None:
-            old = item_at(frame, opened.written, at)
-            opened.write(at, elementwise.Conversion(places.element)(frame, [update(frame, [old, item])]))
-        else:
-            opened.write(at, item)
-    opened.close(value)
-
-
-def _is_common(array: View) -> bool:
-    return any(origin.space in ("argument", "shared") for origin in array.origins)
-
-
-def _update_atomically(frame: Frame, target: View, at: Indices, item: Value, update: elementwise.Ufunc) -> None:
-    """Under `unchecked`, no later pass makes an update atomic."""
-    of = sweeps.element_type(target)
-    name = {np.add: "atomic_add", np.subtract: "atomic_sub"}.get(update.function)
-    if name is None or (of.bits < 32 and of.kind != "f"):
-        raise NotUsable(f"under `unchecked`, this update of `{target.name}` would not be atomic", "remove `unchecked`")
-    address = member_address(address_of(target.pointer, offset_of(frame, at, target.strides)), target.path)
-    frame.intrinsic(name, [address, as_number(elementwise.Conversion(of)(frame, [item]))], [of])
-
-
-def _changeable(frame: Frame, target: AnyArray, value: Value) -> View | Tensor:
+def changeable(frame: Frame, target: AnyArray, value: Value) -> View | Tensor:
     if isinstance(target, Lazy):
         what = f"`{target.name}`" if target.name else "this array"
         sweeps.require_room(frame, sweeps.capacities_of(frame, base_of(target)), f"to be changed in this way, {what}")
@@ -146,7 +135,7 @@ def _changeable(frame: Frame, target: AnyArray, value: Value) -> View | Tensor:
     return target
 
 
-class _Opened:
+class Opened:
     """The target of a store. A computed array is changed in a copy, which then takes its place in every name.
 
     The pass `arrays` removes that copy unless the old elements are still needed.
@@ -159,7 +148,7 @@ class _Opened:
             of = written.elements.type
             written = replace(written, items=(Elements(ir.Var(written.name or "array", of), of),))
         self._frame, self._target, self.written = frame, target, written
-        self.overlap = Overlap(frame, target, written, lengths)
+        self.overlap = overlap.Overlap(frame, target, written, lengths)
 
     def copy(self) -> None:
         if isinstance(self._target, Tensor) and isinstance(self.written, Tensor):
@@ -194,7 +183,7 @@ def _saved(frame: Frame, array: View | Tensor) -> View | Tensor:
     return saved
 
 
-def _fitted(frame: Frame, target: View | Tensor, value: Value, lengths: list[Length]) -> tuple[Value, list[Length]]:
+def fitted(frame: Frame, target: View | Tensor, value: Value, lengths: list[Length]) -> tuple[Value, list[Length]]:
     """The value as an array that stretches to the lengths, or as one element."""
     of = target.element
     if not (
@@ -208,7 +197,7 @@ def _fitted(frame: Frame, target: View | Tensor, value: Value, lengths: list[Len
     return broadcasting.fitted(frame, value, lengths, f"`{target.name}`" if target.name else "the target")
 
 
-def _item(frame: Frame, source: Value, lengths: Sequence[Length], indices: Indices) -> Value:
+def item_of(frame: Frame, source: Value, lengths: Sequence[Length], indices: Indices) -> Value:
     if not isinstance(source, AnyArray):
         return source
     return item_at(frame, source, broadcasting.own_indices(frame, source, [count.value for count in lengths], indices))

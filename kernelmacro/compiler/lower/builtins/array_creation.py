@@ -64,7 +64,13 @@ def _arange(site: CallSite, start: Value, /, stop: Any = None, step: Any = None,
     return creation.arange(site.frame, bounds[0], bounds[1], bounds[2], dtype_argument(dtype))
 
 
-@builtin(np.asarray, np.ascontiguousarray)
+@builtin(np.ascontiguousarray)
+def _ascontiguousarray(site: CallSite, a: Value, dtype: Any = None) -> Value:
+    array = as_array(site.frame, a, dtype_argument(dtype))
+    return reshaping.contiguous(site.frame, array if array.shape else reshaping.flattened(site.frame, array))
+
+
+@builtin(np.asarray)
 def _asarray(site: CallSite, a: Value, dtype: Any = None) -> Value:
     return number_if_single(site.frame, as_array(site.frame, a, dtype_argument(dtype)))
 
@@ -111,13 +117,13 @@ def _stack(site: CallSite, arrays: Value, axis: Any = 0, *, dtype: Any = None) -
 def _concatenate(site: CallSite, arrays: Value, axis: Any = 0, *, dtype: Any = None) -> Value:
     parts = _arrays(site, arrays, dtype)
     if is_none(axis):
-        parts, axis = [reshaping.flattened(site.frame, part) for part in parts], ZERO
+        parts, axis = [reshaping.flattened(site.frame, part, only_read=True) for part in parts], ZERO
     return creation.concatenated(site.frame, parts, axis_argument(site.frame, axis, len(parts[0].shape)))
 
 
 @builtin(np.flatnonzero)
 def _flatnonzero(site: CallSite, a: Value) -> Value:
-    return scans.true_positions(site.frame, reshaping.flattened(site.frame, as_array(site.frame, a)))
+    return scans.true_positions(site.frame, reshaping.flattened(site.frame, as_array(site.frame, a), only_read=True))
 
 
 @builtin(np.result_type)

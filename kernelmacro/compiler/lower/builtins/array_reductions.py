@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.lower.arrays import products, reductions, reshaping, scans, stores
+from kernelmacro.compiler.lower.arrays import products, reductions, reshaping, scans, scatters
 from kernelmacro.compiler.lower.arrays.creation import as_array
 from kernelmacro.compiler.lower.arrays.elementwise import Conversion, Ufunc, ufunc
 from kernelmacro.compiler.lower.builtins.array_views import axes_argument, axis_argument
@@ -24,7 +23,7 @@ from kernelmacro.compiler.lower.data.rearranging import permuted
 from kernelmacro.compiler.lower.state.frame import Frame
 from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.syntax import array_indexing, keys, targets
-from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Place, Value, View, is_none
+from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Place, Value, is_none
 from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.types import describe
 from kernelmacro.frontend.items import NotUsable
@@ -131,9 +130,7 @@ def _one_axis(frame: Frame, array: AnyArray, axis: Value) -> tuple[AnyArray, int
     """None stands for all the elements in a row."""
     if not is_none(axis):
         return array, axis_argument(frame, axis, len(array.shape))
-    return reshaping.flattened(
-        frame, replace(array, writable=False) if isinstance(array, View) and len(array.shape) > 1 else array
-    ), 0
+    return reshaping.flattened(frame, array, only_read=True), 0
 
 
 @builtin(np.cumsum, np.cumprod)
@@ -168,7 +165,7 @@ def _at(site: CallSite, a: Value, indices: Value, b: Value, /) -> Value:
     if isinstance(site.written(1, "indices"), ast.List | ast.ListComp):
         key = [keys.Index(as_array(frame, indices))]
     if array_indexing.has_arrays(key):
-        stores.scatter(frame, array_indexing.gathered(frame, a, key), b, Ufunc(function))
+        scatters.scatter(frame, array_indexing.gathered(frame, a, key), b, Ufunc(function))
     else:
         part = array_indexing.sliced(frame, a, key)
         old = elements.read(frame, part) if isinstance(part, Place) else part

@@ -22,6 +22,7 @@ from kernelmacro.compiler.lower.data.rearranging import (
     transposed,
 )
 from kernelmacro.compiler.lower.state.frame import Frame
+from kernelmacro.compiler.lower.state.uses import is_only_read
 from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.storage.sweeps import ONE, ZERO
 from kernelmacro.compiler.lower.syntax import attributes
@@ -32,6 +33,10 @@ from kernelmacro.frontend.items import NotUsable
 def _array(site: CallSite, value: Value) -> AnyArray:
     """A view needs no arithmetic, so its elements may be structs."""
     return value if isinstance(value, AnyArray) else creation.as_array(site.frame, value)
+
+
+def _is_only_read(site: CallSite) -> bool:
+    return not site.frame.unit.in_tiles and is_only_read(site.frame.statement, site.node)
 
 
 def axis_argument(frame: Frame, axis: Value, rank: int) -> int:
@@ -62,12 +67,12 @@ def _reshape(site: CallSite, a: Value, /, *lengths: Value, shape: Any = None) ->
     written = series.unpacked(frame, given[0]) if len(given) == 1 and creation.is_sequence(given[0]) else given
     is_open = [isinstance(count, ir.Const) and count.value == -1 for count in written]
     wanted = [None if rest else creation.shape_argument(frame, n)[0] for n, rest in zip(written, is_open, strict=True)]
-    return number_if_single(frame, reshaping.reshaped(frame, _array(site, a), wanted))
+    return number_if_single(frame, reshaping.reshaped(frame, _array(site, a), wanted, only_read=_is_only_read(site)))
 
 
 @builtin(np.ravel)
 def _ravel(site: CallSite, a: Value) -> Value:
-    return reshaping.flattened(site.frame, _array(site, a))
+    return reshaping.raveled(site.frame, _array(site, a), only_read=_is_only_read(site))
 
 
 @builtin(np.transpose, np.ndarray.transpose)

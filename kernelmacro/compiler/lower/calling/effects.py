@@ -185,4 +185,4 @@ def apply(frame: Frame, effects: Effects, given: Env, lent: Sequence[Place], out
 
 
 def _as_snapshot(home: Home) -> Home:
-    return Home("snapshot", home.name) if home.kind in ("borrowed", "replaced") else home
+    return Home("snapshot", home.name) if home.kind in ("borrowed", "replaced") and not home.is_view else home

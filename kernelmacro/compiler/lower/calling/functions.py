@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -13,10 +12,10 @@ from typing import NoReturn
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir.builder import capacity_of, new_temporary
 from kernelmacro.compiler.ir.intrinsics import Effect
+from kernelmacro.compiler.lower.arrays.reshaping import is_contiguous
 from kernelmacro.compiler.lower.calling import cases, effects
 from kernelmacro.compiler.lower.calling.notes import describe_arguments, describe_bindings
 from kernelmacro.compiler.lower.data import bools, slices, structs
-from kernelmacro.compiler.lower.data.arithmetic import any_of, compute
 from kernelmacro.compiler.lower.data.coercion import coerce, infer, instantiate
 from kernelmacro.compiler.lower.data.constants import as_table, is_compile_time
 from kernelmacro.compiler.lower.flow import alias_joins, cells, changes, joins
@@ -53,7 +52,7 @@ from kernelmacro.frontend.limits import MAX_FUNCTIONS, MAX_SPECIALISATIONS
 from kernelmacro.frontend.project import is_library_code
 from kernelmacro.model.diagnostics import CompileError
 from kernelmacro.model.signature import Generic, Signature
-from kernelmacro.model.types import INT, ScalarType, StructType, Type
+from kernelmacro.model.types import ScalarType, StructType, Type
 
 _MOST_NOTES = 8
 _LENT = "^"  # ends the owner of an array expression while another function has it
@@ -357,11 +356,8 @@ def _extern_argument(frame: Frame, value: Value) -> ir.Expr:
         )
     if not isinstance(value, View):
         return as_number(value, "an extern")
+    message = f"`{value.name}` must be contiguous to be passed to an extern"
     if value.path:
-        raise NotUsable(f"`{value.name}` must be contiguous to be passed to an extern", "copy it to a `km.local` array")
-    expected: ir.Expr = ir.Const(1, INT)
-    for length, stride in zip(reversed(value.shape), reversed(value.strides), strict=True):
-        packed = any_of([compute(frame, operator.eq, stride, expected), compute(frame, operator.le, length, 1)])
-        frame.check(packed, "value", "ValueError", f"`{value.name}` must be contiguous to be passed to an extern")
-        expected = compute(frame, operator.mul, length, expected)
+        raise NotUsable(message, "copy it to a `km.local` array")
+    frame.check(is_contiguous(frame, value), "value", "ValueError", message)
     return value.pointer

@@ -6,7 +6,7 @@ import ast
 import enum
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -156,7 +156,7 @@ def _is_on_arrays(function: Function, given: Sequence[Value]) -> bool:
 class _OnElements:
     function: Function
     keywords: tuple[str, ...]
-    node: ast.AST | None
+    node: ast.AST | None = field(compare=False)
 
     def __call__(self, frame: Frame, numbers: Sequence[Value]) -> Value:
         count, function = len(numbers) - len(self.keywords), self.function

@@ -68,7 +68,7 @@ def rearranged(frame: Frame, array: AnyArray, axes: Sequence[NewAxis], starts: I
     if isinstance(array, Lazy):
         moves = tuple((new, old) for new, axis in enumerate(axes) for old, _ in axis.steps)
         operands = [array, *starts, *(step for axis in axes for _, step in axis.steps)]
-        view = lazy(frame, _rearranged_element, moves, operands, lengths, array.element)
+        view = lazy(frame, element_of, moves, operands, lengths, array.element)
         return replace(view, owner=array.owner, name=array.name)
     moved = [
         offset_of(frame, [step for _, step in steps], [array.strides[old] for old, _ in steps]) for _, steps in axes
@@ -81,7 +81,7 @@ def rearranged(frame: Frame, array: AnyArray, axes: Sequence[NewAxis], starts: I
     return replace(array, offset=address_sum(array.offset, offset), shape=shape, strides=strides, capacities=capacities)
 
 
-def _rearranged_element(frame: Frame, view: Lazy, indices: Indices) -> ir.Expr:
+def element_of(frame: Frame, view: Lazy, indices: Indices) -> ir.Expr:
     array, numbers = operand_array(view), list(map(as_number, view.operands[1:]))
     terms = [[start] for start in numbers[: len(array.shape)]]
     assert isinstance(view.settings, tuple)
@@ -92,7 +92,7 @@ def _rearranged_element(frame: Frame, view: Lazy, indices: Indices) -> ir.Expr:
 
 def base_of(array: AnyArray) -> AnyArray:
     """The whole expression of which this may be a view."""
-    return base_of(operand_array(array)) if isinstance(array, Lazy) and array.rule is _rearranged_element else array
+    return base_of(operand_array(array)) if isinstance(array, Lazy) and array.rule is element_of else array
 
 
 def permuted(frame: Frame, array: AnyArray, order: Sequence[int | None]) -> AnyArray:

@@ -81,7 +81,9 @@ def as_joined(form: Value, value: Value) -> Value:
     if isinstance(form, Tensor):
         if not _is_copied(form, value):
             return value
-        homes = [Home("borrowed", value.name, value.origins)] if isinstance(value, View) and value.writable else []
+        homes = []
+        if isinstance(value, View) and value.writable:
+            homes.append(Home("borrowed", value.name, value.origins, is_view=True))
         return replace(form, identity=Identity(homes, [value.identity] if isinstance(value, Tensor) else []))
     if isinstance(form, Aggregate) and isinstance(value, Aggregate) and objects.holds_objects(form):
         items = tuple(map(as_joined, form.items, value.items))

@@ -86,6 +86,10 @@ def _require_changeable(identity: Identity) -> None:
         raise NotUsable("a vectorised function cannot change an enclosing object", "write a loop over the elements")
     for home in identity.homes_of("borrowed") + identity.homes_of("replaced"):
         message = f"this may change an element of `{home.name}`, and the compiler cannot tell whether it does"
+        if home.is_view:
+            raise NotUsable(
+                message, f"this array is a view of `{home.name}` on only some paths: take a `.copy()` there"
+            )
         raise NotUsable(message, f"make the change through the parameter that is the element, or {_A_COPY}")
 
 

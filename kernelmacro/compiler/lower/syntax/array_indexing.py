@@ -215,7 +215,7 @@ def _without_masks(frame: Frame, array: AnyArray, key: Key) -> Iterator[Index | 
             yield part
         else:
             _require_fit(frame, array, axis, mask)
-            positions: Value = scans.true_positions(frame, reshaping.flattened(frame, mask))
+            positions: Value = scans.true_positions(frame, reshaping.flattened(frame, mask, only_read=True))
             indices: list[Value] = []
             for count in reversed(mask.shape[1:]):
                 indices.insert(0, ufunc(frame, np.remainder, positions, count))
@@ -224,10 +224,15 @@ def _without_masks(frame: Frame, array: AnyArray, key: Key) -> Iterator[Index | 
         axis += _axes_taken(part)
 
 
+def _advanced(key: Key) -> list[int]:
+    return [n for n, part in enumerate(key) if isinstance(part, Index) and not (part.is_(None) or part.is_(...))]
+
+
 def gathered(frame: Frame, array: AnyArray, key: Key) -> Lazy:
     """As in NumPy, the axes of the index arrays come first, unless those and the integers all stand side by side."""
+    advanced = _advanced(key)  # even a `...` that stands for no axis parts them
+    is_adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
     key = list(_without_masks(frame, array, _completed(array, key)))
-    advanced = [n for n, part in enumerate(key) if isinstance(part, Index) and not part.is_(None)]
     by, kept, axis = [], 0, 0
     for part in key:
         if isinstance(part, Index) and _is_array(part):
@@ -241,5 +246,4 @@ def gathered(frame: Frame, array: AnyArray, key: Key) -> Lazy:
         axis += _axes_taken(part)
     rest = sliced(frame, array, [_WHOLE if _is_array(part) else part for part in key])
     assert not isinstance(rest, Place)
-    is_adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
-    return gathers.gathered(frame, rest, by, advanced[0] if is_adjacent else 0)
+    return gathers.gathered(frame, rest, by, _advanced(key)[0] if is_adjacent else 0)

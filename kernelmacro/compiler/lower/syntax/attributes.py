@@ -11,7 +11,7 @@ from typing import TypeGuard
 import numpy as np
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.arrays.reshaping import flattened
+from kernelmacro.compiler.lower.arrays.reshaping import flattened, in_place_of_view
 from kernelmacro.compiler.lower.calling import operators
 from kernelmacro.compiler.lower.calling.functions import call_method
 from kernelmacro.compiler.lower.data import elements, fields, named_tuples, positions, slices, structs
@@ -172,8 +172,9 @@ def _of_array(frame: Frame, array: AnyArray, name: str) -> Value:
             return array
         case "real" | "imag":
             part = operators.apply(frame, getattr(np, name), [array])
-            # In NumPy this is a view, so it must not become a copy that a kernel could change.
-            return replace(part, owner=f".{name}") if isinstance(part, Lazy) and isinstance(array, View) else part
+            if not isinstance(part, Lazy):
+                return part
+            return replace(part, owner=array.owner) if isinstance(array, Lazy) else in_place_of_view(frame, part, array)
     if isinstance(array, View) and not hasattr(np.ndarray, name) and not isinstance(array.element, ScalarType):
         return fields.field_view(frame, array, name)
     missing = _missing(

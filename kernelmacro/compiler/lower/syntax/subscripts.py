@@ -10,16 +10,19 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler.lower.arrays import creation
 from kernelmacro.compiler.lower.calling.functions import call_method
 from kernelmacro.compiler.lower.data import elements, series
 from kernelmacro.compiler.lower.data.arithmetic import compile_time_int, integer
-from kernelmacro.compiler.lower.data.constants import fold, lift, table, unlift
+from kernelmacro.compiler.lower.data.constants import fold, is_compile_time, lift, table, unlift
+from kernelmacro.compiler.lower.data.rearranging import permuted
 from kernelmacro.compiler.lower.data.structs import method_of
 from kernelmacro.compiler.lower.flow.join_types import joined_types
 from kernelmacro.compiler.lower.state.frame import Frame, lowers
 from kernelmacro.compiler.lower.state.unsupported import refusal_to_launch
 from kernelmacro.compiler.lower.storage import tensors
 from kernelmacro.compiler.lower.storage.addresses import in_range
+from kernelmacro.compiler.lower.storage.sweeps import element_type
 from kernelmacro.compiler.lower.syntax import array_indexing
 from kernelmacro.compiler.lower.syntax.keys import Bounds, Index, Key, checked_index, evaluate_key, from_start
 from kernelmacro.compiler.lower.values.kinds import AnyArray, Place, Series, Slice, Static, Tuple, Value, Vector
@@ -27,6 +30,7 @@ from kernelmacro.compiler.lower.values.numbers import as_number
 from kernelmacro.compiler.lower.values.types import describe, named_type, type_value
 from kernelmacro.frontend import composites
 from kernelmacro.frontend.items import KernelItem, NotUsable, StructItem
+from kernelmacro.model.promotion import promote_all
 from kernelmacro.model.types import ScalarType, TupleType, VectorType, members, real_type
 
 _LONGEST_SELECTION = 8  # a longer tuple of constants becomes a table
@@ -106,6 +110,22 @@ def _compile_time_slice(frame: Frame, part: Bounds) -> slice:
     return slice(start, stop, step)
 
 
+def _joined(frame: Frame, key: Key, *, as_columns: bool) -> Value:
+    """`np.r_[...]` or `np.c_[...]`. Python's numbers take the type of the arrays beside them."""
+    values = [part.value for part in key if isinstance(part, Index) and not isinstance(part.value, Static)]
+    if len(values) < len(key) or not values:
+        remedy = "write `np.arange` for a slice, or call `np.concatenate`"
+        raise NotUsable("in a kernel, `np.r_` and `np.c_` join only numbers and arrays", remedy)
+    values = [creation.as_array(frame, each) if creation.is_sequence(each) else as_number(each) for each in values]
+    of = promote_all(
+        element_type(each) if isinstance(each, AnyArray) else ir.number_type(as_number(each)) for each in values
+    ).sized
+    arrays = [creation.as_array(frame, each, of) for each in values]
+    rank = 2 if as_columns else 1
+    arrays = [permuted(frame, a, [*range(len(a.shape)), *[None] * (rank - len(a.shape))]) for a in arrays]
+    return creation.concatenated(frame, arrays, len(arrays[0].shape) - 1 if as_columns else 0)
+
+
 def _of_static(frame: Frame, base: Static, key: Key) -> Value:
     if isinstance(base.value, str) and isinstance(key[0], Bounds):
         return Static(base.value[_compile_time_slice(frame, key[0])])
@@ -116,6 +136,9 @@ def _of_static(frame: Frame, base: Static, key: Key) -> Value:
     if base.value is np.s_ or base.value is np.index_exp:
         parts = [p.value if isinstance(p, Index) else Slice((p.start.value, p.stop.value, p.step.value)) for p in key]
         return frame.saved(parts[0] if len(parts) == 1 and base.value is np.s_ else Tuple(tuple(parts)))
+    is_constant = all(isinstance(part, Index) and is_compile_time(part.value) for part in key)
+    if (base.value is np.r_ or base.value is np.c_) and not is_constant:
+        return _joined(frame, key, as_columns=base.value is np.c_)
     if base.value in (language.Array, language.MutArray):
         return base
     given = key_value(key)

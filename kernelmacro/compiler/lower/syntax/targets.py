@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.lower.arrays import stores
+from kernelmacro.compiler.lower.arrays import scatters, stores
 from kernelmacro.compiler.lower.calling.functions import call_method
 from kernelmacro.compiler.lower.data import elements, fields, structs
 from kernelmacro.compiler.lower.data.arithmetic import compute
@@ -117,7 +117,7 @@ def _scattered(frame: Frame, array: AnyArray, key: keys.Key) -> Assignable:
         places = array_indexing.gathered(frame, whole, key)
 
         def set_all(new: Value) -> None:
-            stores.scatter(frame, places, new)
+            scatters.scatter(frame, places, new)
 
         return Assignable(lambda: places, set_all, update=lambda v, how: set_all(stores.updated(frame, places, v, how)))
 

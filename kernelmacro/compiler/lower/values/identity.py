@@ -28,6 +28,7 @@ class Home(NamedTuple):
     name: str = ""
     origins: frozenset[Hashable] = frozenset()
     path: tuple[str | int, ...] = ()
+    is_view: bool = False  # it may be a view of the array, and so is borrowed in every function
 
 
 @dataclass(eq=False)
