@@ -10,7 +10,8 @@ import numpy as np
 
 from kernelmacro.interpreter import collectives
 from kernelmacro.interpreter.arrays.conversions import Memory, is_sequence, single
-from kernelmacro.interpreter.values import View, as_view, coerce, memory_of, read, type_of
+from kernelmacro.interpreter.values import coerce, memory_of, read, type_of
+from kernelmacro.interpreter.views import View, as_view
 from kernelmacro.language import Vector
 from kernelmacro.model.types import Type, VectorType
 

@@ -18,7 +18,8 @@ from kernelmacro.interpreter.arrays import calls
 from kernelmacro.interpreter.arrays.conversions import is_sequence, single
 from kernelmacro.interpreter.arrays.elementwise import apply, each_element
 from kernelmacro.interpreter.numbers import convert, joined, number_type, plain, promote, require_number
-from kernelmacro.interpreter.values import StructObject, View, as_numbers, as_view
+from kernelmacro.interpreter.values import StructObject
+from kernelmacro.interpreter.views import View, as_numbers, as_view
 from kernelmacro.interpreter.wrapped import held
 from kernelmacro.language.vector import Vector, elementwise
 from kernelmacro.model.signature import is_named_tuple

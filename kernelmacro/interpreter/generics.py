@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kernelmacro.interpreter.numbers import promote
-from kernelmacro.interpreter.values import StructObject, View, as_numbers, as_view, type_of
+from kernelmacro.interpreter.values import StructObject, type_of
+from kernelmacro.interpreter.views import View, as_numbers, as_view
 from kernelmacro.model.cases import with_lengths
 from kernelmacro.model.types import (
     ArrayType,

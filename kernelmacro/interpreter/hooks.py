@@ -13,7 +13,8 @@ import numpy as np
 from kernelmacro.interpreter import functions, numbers, objects
 from kernelmacro.interpreter.arrays import calls, conversions
 from kernelmacro.interpreter.arrays.indexing import FromEnd, checked_key, from_start, resolve
-from kernelmacro.interpreter.values import StructObject, View, coerce, has_lanes, kept, make_vector, named_type, store
+from kernelmacro.interpreter.values import StructObject, coerce, kept, make_vector, named_type
+from kernelmacro.interpreter.views import View, has_lanes, store
 from kernelmacro.language.running import KERNEL_THREAD
 from kernelmacro.language.vector import Vector
 from kernelmacro.model.types import INT, ScalarType, scalar_type

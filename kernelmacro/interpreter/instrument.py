@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelmacro.frontend.parse.nested import as_definition
 from kernelmacro.interpreter.constants import Constants
-from kernelmacro.interpreter.values import View
+from kernelmacro.interpreter.views import View
 
 PREFIX = "_km_"
 

@@ -37,17 +37,8 @@ from kernelmacro.interpreter.hooks import HOOKS, callee
 from kernelmacro.interpreter.instrument import PREFIX, instrument
 from kernelmacro.interpreter.numbers import plain
 from kernelmacro.interpreter.objects import as_argument, as_result
-from kernelmacro.interpreter.values import (
-    StructObject,
-    View,
-    array_of,
-    class_of,
-    coerce,
-    kept,
-    make_struct,
-    named_type,
-    own,
-)
+from kernelmacro.interpreter.values import StructObject, class_of, coerce, kept, make_struct, named_type, own
+from kernelmacro.interpreter.views import View, array_of
 from kernelmacro.language.running import kernel_thread
 from kernelmacro.model.cases import undecided
 from kernelmacro.model.library import entry_of

@@ -21,7 +21,8 @@ from kernelmacro.interpreter.arrays.indexing import resolve
 from kernelmacro.interpreter.hooks import RAISED
 from kernelmacro.interpreter.items import Globals
 from kernelmacro.interpreter.scheduler import Scheduler, Task
-from kernelmacro.interpreter.values import View, array_of, as_view, named_type, own, store
+from kernelmacro.interpreter.values import named_type, own
+from kernelmacro.interpreter.views import View, array_of, as_view, store
 from kernelmacro.interpreter.wrapped import IntOverflow
 from kernelmacro.language import WARP_SIZE, Vector
 from kernelmacro.language.running import KERNEL_THREAD

@@ -24,7 +24,7 @@ from kernelmacro.interpreter.arrays.conversions import (
 from kernelmacro.interpreter.arrays.elementwise import named
 from kernelmacro.interpreter.arrays.indexing import checked_key
 from kernelmacro.interpreter.numbers import convert, from_numpy, number_type
-from kernelmacro.interpreter.values import View, as_numbers
+from kernelmacro.interpreter.views import View, as_numbers
 from kernelmacro.interpreter.wrapped import held
 from kernelmacro.model.types import F32, real_type
 

@@ -1,22 +1,21 @@
-"""Operators and scalar functions, on numbers, arrays, vectors, tuples, structs and compile-time values."""
+"""Operators and scalar functions, on numbers, vectors, tuples, structs and compile-time values."""
 
 from __future__ import annotations
 
 import ast
 import enum
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.arrays import creation, elementwise, products, reductions
-from kernelmacro.compiler.lower.calling import prelude
-from kernelmacro.compiler.lower.calling.functions import call_function, call_method
+from kernelmacro.compiler.lower.calling import on_arrays
+from kernelmacro.compiler.lower.calling.functions import call_method
+from kernelmacro.compiler.lower.calling.symbols import MIRRORED, SYMBOL_OF, Function, special_name
 from kernelmacro.compiler.lower.data import bools, series
-from kernelmacro.compiler.lower.data.arithmetic import all_of, any_of, compile_time_int, compute
+from kernelmacro.compiler.lower.data.arithmetic import all_of, compile_time_int
 from kernelmacro.compiler.lower.data.coercion import coerce
 from kernelmacro.compiler.lower.data.constants import fold, is_compile_time
 from kernelmacro.compiler.lower.data.elements import read
@@ -47,51 +46,10 @@ from kernelmacro.compiler.lower.values.numbers import (
     is_scalar,
     refuse_unfinished,
 )
-from kernelmacro.compiler.lower.values.types import describe, named_type, type_of
+from kernelmacro.compiler.lower.values.types import describe, named_type
 from kernelmacro.frontend.items import Item, NotUsable
 from kernelmacro.model.promotion import promote
 from kernelmacro.model.types import BOOL, INT, ScalarType
-
-Function = Callable[..., Any]
-
-SYMBOLS: dict[type[ast.AST], tuple[Function, str]] = {
-    ast.Add: (operator.add, "+"),
-    ast.Sub: (operator.sub, "-"),
-    ast.Mult: (operator.mul, "*"),
-    ast.Div: (operator.truediv, "/"),
-    ast.FloorDiv: (operator.floordiv, "//"),
-    ast.Mod: (operator.mod, "%"),
-    ast.Pow: (operator.pow, "**"),
-    ast.MatMult: (operator.matmul, "@"),
-    ast.LShift: (operator.lshift, "<<"),
-    ast.RShift: (operator.rshift, ">>"),
-    ast.BitAnd: (operator.and_, "&"),
-    ast.BitOr: (operator.or_, "|"),
-    ast.BitXor: (operator.xor, "^"),
-    ast.USub: (operator.neg, "-"),
-    ast.UAdd: (operator.pos, "+"),
-    ast.Invert: (operator.invert, "~"),
-    ast.Lt: (operator.lt, "<"),
-    ast.LtE: (operator.le, "<="),
-    ast.Gt: (operator.gt, ">"),
-    ast.GtE: (operator.ge, ">="),
-    ast.Eq: (operator.eq, "=="),
-    ast.NotEq: (operator.ne, "!="),
-}
-_SYMBOL_OF = dict(SYMBOLS.values())
-# Arrays of `bool` have NumPy's operators, and a single `bool` has Python's.
-_ON_BOOLS: dict[Function, Function] = {
-    **{operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply, operator.pow: np.power},
-    **{operator.floordiv: np.floor_divide, operator.mod: np.remainder, abs: np.absolute, operator.invert: np.invert},
-    **{operator.lshift: np.left_shift, operator.rshift: np.right_shift, operator.neg: np.negative},
-}
-_FOR_ARRAYS = {"min": "minimum", "max": "maximum", "pow": "power"}
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-
-
-def special_name(function: Function) -> str:
-    """`add` for `__add__`."""
-    return function.__name__.rstrip("_")
 
 
 def apply(
@@ -102,11 +60,11 @@ def apply(
     node: ast.AST | None = None,
 ) -> Value:
     """An operator, or a function of the operations table."""
-    name = f"`{_SYMBOL_OF.get(function) or function.__name__}`"
+    name = f"`{SYMBOL_OF.get(function) or function.__name__}`"
     if any(isinstance(operand, Struct) for operand in operands):
         return _overloaded(frame, function, name, [read(frame, operand) for operand in operands])
-    if _is_on_arrays(function, [*operands, *(keywords or {}).values()]):
-        return _on_arrays(frame, function, name, operands, keywords or {}, node)
+    if on_arrays.applies(function, [*operands, *(keywords or {}).values()]):
+        return on_arrays.mapped(frame, apply, function, name, operands, keywords or {}, node)
     if function in (min, max) and len(operands) == 2 and all(map(counts_as_number, operands)):
         chosen = _extreme_of_two_types(frame, function, *operands)
         if chosen is not None:
@@ -117,10 +75,10 @@ def apply(
     vectors = [operand for operand in operands if isinstance(operand, Vector)]
     if vectors:
         return _elementwise(frame, function, operands, keywords, node, len(vectors[0].items))
-    if any(isinstance(operand, Tuple) for operand in operands) and function in _SYMBOL_OF:
+    if any(isinstance(operand, Tuple) for operand in operands) and function in SYMBOL_OF:
         return _on_tuples(frame, function, name, operands)
     plain = [operand for operand in operands if not is_none(operand)]
-    if not all(map(counts_as_number, operands if function in _SYMBOL_OF else plain)):
+    if not all(map(counts_as_number, operands if function in SYMBOL_OF else plain)):
         if any(map(is_scalar, operands)):
             for operand in operands:
                 refuse_unfinished(operand)
@@ -132,7 +90,7 @@ def apply(
             return fold(frame, function, operands, keywords)
     if function is operator.matmul:
         raise NotUsable("`@` multiplies arrays, and these are single numbers", "use `*`")
-    skipped = [] if function in _SYMBOL_OF else [operand for operand in operands if operand not in plain]
+    skipped = [] if function in SYMBOL_OF else [operand for operand in operands if operand not in plain]
     numbers: list[Any] = [None if operand in skipped else as_number(operand, name) for operand in operands]
     named = {key: None if is_none(value) else as_number(value, name) for key, value in (keywords or {}).items()}
     result = operations.apply(frame, function, bools.as_operands(frame, function, numbers), named)
@@ -142,57 +100,6 @@ def apply(
     bools.note(frame, function, numbers, parts[0])
     bounded = tuple(map(frame.bounded, parts))
     return Tuple(bounded) if isinstance(result, tuple) else bounded[0]
-
-
-def _is_on_arrays(function: Function, given: Sequence[Value]) -> bool:
-    if any(isinstance(value, AnyArray) for value in given):
-        return True
-    takes_sequences = function is operator.matmul or getattr(function, "__module__", "numpy") == "numpy"
-    kinds = Tuple | Series | Vector if function is operator.matmul else Tuple | Series
-    return takes_sequences and any(isinstance(value, kinds) for value in given)
-
-
-@dataclass(frozen=True)
-class _OnElements:
-    function: Function
-    keywords: tuple[str, ...]
-    node: ast.AST | None = field(compare=False)
-
-    def __call__(self, frame: Frame, numbers: Sequence[Value]) -> Value:
-        count, function = len(numbers) - len(self.keywords), self.function
-        if all(type_of(number) is BOOL for number in numbers):
-            function = _ON_BOOLS.get(function, function)
-        return apply(
-            frame, function, numbers[:count], dict(zip(self.keywords, numbers[count:], strict=True)), self.node
-        )
-
-
-def _on_arrays(
-    frame: Frame,
-    function: Function,
-    name: str,
-    operands: Sequence[Value],
-    keywords: Mapping[str, Value],
-    node: ast.AST | None,
-) -> Value:
-    given = [*operands, *keywords.values()]
-    module = getattr(function, "__module__", "numpy")
-    if all(map(is_compile_time, given)) and not module.startswith("kernelmacro"):
-        return fold(frame, function, operands, keywords)
-    has_axes = any(not isinstance(value, AnyArray) or value.shape for value in filter(creation.is_sequence, given))
-    if has_axes and module in ("math", "cmath", "builtins") and function not in (abs, divmod, pow):
-        numpys = _FOR_ARRAYS.get(function.__name__, function.__name__)
-        remedy = (
-            f"use `np.{numpys}`" if hasattr(np, numpys) else f"write `np.vectorize({module}.{function.__name__})(a)`"
-        )
-        raise NotUsable(f"{name} takes single numbers, and not arrays", remedy.replace("builtins.", ""))
-    given = [creation.as_array(frame, value) if creation.is_sequence(value) else value for value in given]
-    if function is operator.matmul:
-        return products.matmul(frame, creation.as_array(frame, given[0]), creation.as_array(frame, given[1]))
-    for value in given if function in _SYMBOL_OF else ():
-        if not isinstance(value, AnyArray):
-            as_number(value, name)
-    return elementwise.mapped(frame, _OnElements(function, tuple(keywords), node), given)
 
 
 def _extreme_of_two_types(frame: Frame, function: Function, first: Value, second: Value) -> Value | None:
@@ -229,11 +136,11 @@ def _for_each_type(
 def _type_for_every_path(function: Function, mixed: Mixed, other: Value) -> ScalarType | None:
     """The sized type in which the operator computes, if that is the same whichever type the Mixed operand has."""
     other = other.items[0] if isinstance(other, Vector) else other
-    if not is_number(other) or not (function in _SYMBOL_OF or isinstance(function, np.ufunc)):
+    if not is_number(other) or not (function in SYMBOL_OF or isinstance(function, np.ufunc)):
         return None
     common, *others = {promote(scalar, ir.number_type(other)) for scalar in mixed.types}
     # Comparisons, true division and NumPy's functions need not convert an `int` to the other operand's integer type.
-    is_arithmetic = function in _SYMBOL_OF and special_name(function) not in (*_MIRRORED, "truediv")
+    is_arithmetic = function in SYMBOL_OF and special_name(function) not in (*MIRRORED, "truediv")
     converts = is_arithmetic or not common.is_integer
     return common if converts and not (others or common.weak or function is np.ldexp) else None
 
@@ -274,7 +181,7 @@ def _overloaded(frame: Frame, function: Function, symbol: str, operands: Sequenc
     name = special_name(function)
     attempts = [(name, list(operands))]
     if len(operands) == 2:
-        attempts.append((_MIRRORED.get(name, f"r{name}"), [operands[1], operands[0]]))
+        attempts.append((MIRRORED.get(name, f"r{name}"), [operands[1], operands[0]]))
     for special, (receiver, *arguments) in attempts:
         if (method := method_of(frame, receiver, f"__{special}__")) is not None:
             result = call_method(frame, method, receiver, arguments)
@@ -290,7 +197,7 @@ def _overloaded(frame: Frame, function: Function, symbol: str, operands: Sequenc
     struct = next(operand for operand in operands if isinstance(operand, Struct))
     missing = name if struct is operands[0] else attempts[-1][0]
     kinds = " and ".join(map(describe, operands))
-    is_special = function in _SYMBOL_OF or name in ("abs", "divmod", "round", "pow", "floor", "ceil", "trunc")
+    is_special = function in SYMBOL_OF or name in ("abs", "divmod", "round", "pow", "floor", "ceil", "trunc")
     remedy = f"give `{struct.type.item.name}` a `__{missing}__` method" if is_special else "apply it to a field"
     raise NotUsable(f"{symbol} is not defined for {kinds}", remedy)
 
@@ -308,7 +215,7 @@ def _on_tuples(frame: Frame, function: Function, symbol: str, operands: Sequence
         if len(tuples) == 2 and len(tuples[0]) == len(tuples[1]):
             equal = all_of([truth(frame, apply(frame, operator.eq, pair)) for pair in zip(*tuples, strict=True)])
         return equal if function is operator.eq else ir.negation(equal)
-    if len(tuples) == 2 and special_name(function) in _MIRRORED:
+    if len(tuples) == 2 and special_name(function) in MIRRORED:
         result: ir.Expr = ir.Const(function(len(tuples[0]), len(tuples[1])), BOOL)
         for left, right in reversed(list(zip(*tuples, strict=False))):
             pair = [frame.saved(left), frame.saved(right)]
@@ -336,44 +243,3 @@ def truth(frame: Frame, value: Value) -> ir.Expr:
     if isinstance(value, AnyArray):
         raise NotUsable(f"the truth of {describe(value)} is ambiguous", "use `.any()`, `.all()` or `np.where(...)`")
     raise NotUsable(f"the truth of {describe(value)} is ambiguous", "use `any(...)`, `all(...)` or `len(...)`")
-
-
-def compare(frame: Frame, how: ast.cmpop, left: Value, right: Value) -> Value:
-    if isinstance(how, ast.Is | ast.IsNot):
-        same = _identical(frame, left, right)
-        return same if isinstance(how, ast.Is) else ir.negation(same)
-    if isinstance(how, ast.In | ast.NotIn):
-        found = _contains(frame, right, left)
-        return bools.as_python(frame, found) if isinstance(how, ast.In) else ir.negation(found)
-    return apply(frame, SYMBOLS[type(how)][0], [left, right])
-
-
-def _identical(frame: Frame, left: Value, right: Value) -> ir.Expr:
-    if isinstance(left, Static) and isinstance(right, Static):
-        first = named_type(left)
-        same_type = first is not None and not isinstance(first, ScalarType) and first == named_type(right)
-        return ir.Const(left.value is right.value or same_type, BOOL)
-    if type_of(left) is type_of(right) and (type_of(left) is BOOL or Static in (type(left), type(right))):
-        return truth(frame, apply(frame, operator.eq, [left, right]))
-    if any(isinstance(side, Static) or type_of(side) is BOOL for side in (left, right)):
-        return ir.FALSE
-    raise NotUsable("`is` compares types, enum members and `None`", "compare values with `==`")
-
-
-def _contains(frame: Frame, items: Value, wanted: Value) -> ir.Expr:
-    if (method := method_of(frame, items, "__contains__")) is not None:
-        return truth(frame, call_method(frame, method, items, [wanted]))
-    if isinstance(items, Static):
-        return as_number(fold(frame, operator.contains, [items, wanted]))
-    if isinstance(items, Tuple | Vector):
-        wanted = frame.saved(wanted)
-        return any_of([truth(frame, apply(frame, operator.eq, [wanted, item])) for item in items.items])
-    if isinstance(items, Series) and items.kind == "range" and items.items[2] == ir.Const(1, INT):
-        number = frame.reusable(as_number(wanted, "`in`"))
-        if isinstance(number.type, ScalarType) and number.type.is_integer:
-            start, stop, _ = map(as_number, items.items)
-            return all_of([compute(frame, operator.le, start, number), compute(frame, operator.lt, number, stop)])
-    if isinstance(items, AnyArray) and len(items.shape) > 1:
-        matches = creation.as_array(frame, apply(frame, operator.eq, [items, wanted]))
-        return as_number(reductions.reduced(frame, np.logical_or, matches, range(len(matches.shape))))
-    return truth(frame, call_function(frame, prelude.FUNCTIONS["contains"], [items, wanted]))

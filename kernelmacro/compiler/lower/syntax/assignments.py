@@ -6,7 +6,7 @@ import ast
 from functools import partial
 
 from kernelmacro.compiler.lower.arrays import broadcasting, stores
-from kernelmacro.compiler.lower.calling import operators
+from kernelmacro.compiler.lower.calling import operators, symbols
 from kernelmacro.compiler.lower.calling.functions import call_method
 from kernelmacro.compiler.lower.data import elements, series, structs
 from kernelmacro.compiler.lower.data.coercion import coerce
@@ -117,7 +117,7 @@ def _may_move_target(frame: Frame, node: ast.AugAssign) -> bool:
 @lowers(ast.AugAssign)
 def _augmented(frame: Frame, node: ast.AugAssign) -> None:
     target = targets.target_of(frame, node.target, used_twice=_may_move_target(frame, node))
-    function = operators.SYMBOLS[type(node.op)][0]
+    function = symbols.SYMBOLS[type(node.op)][0]
 
     def combine(left: Value, right: Value) -> Value:
         return operators.apply(frame, function, [left, right], node=node)
@@ -128,7 +128,7 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
     current = target.get()
     if target.place:
         elements.require_writable(target.place)
-    in_place = structs.method_of(frame, current, f"__i{operators.special_name(function)}__")
+    in_place = structs.method_of(frame, current, f"__i{symbols.special_name(function)}__")
     operand = with_tuples(node.value) if isinstance(current, AnyArray) else node.value
     left, right = frame.in_order([partial(elements.read, frame, current), partial(elements.operand_of, frame, operand)])
     if isinstance(left, Lazy) and isinstance(node.target, ast.Name):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.lower.calling import operators
+from kernelmacro.compiler.lower.calling import comparisons, operators
 from kernelmacro.compiler.lower.data.arithmetic import any_of
 from kernelmacro.compiler.lower.data.constants import is_compile_time
 from kernelmacro.compiler.lower.data.elements import value_of
@@ -108,7 +108,7 @@ def _matches(frame: Frame, pattern: ast.pattern, subject: Value, members: set[en
             return test
         if isinstance(pattern, ast.MatchSingleton):
             singleton = Static(None) if pattern.value is None else ir.Const(pattern.value, BOOL)
-            return as_number(operators.compare(frame, ast.Is(), subject, singleton))
+            return as_number(comparisons.compare(frame, ast.Is(), subject, singleton))
         if not isinstance(pattern, ast.MatchValue):
             unsupported.refuse(frame, pattern)
         wanted = value_of(frame, pattern.value)

@@ -9,7 +9,7 @@ from functools import partial
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir import walk
-from kernelmacro.compiler.lower.calling import operators
+from kernelmacro.compiler.lower.calling import comparisons, operators
 from kernelmacro.compiler.lower.data.elements import operands_of, value_of
 from kernelmacro.compiler.lower.flow import alias_joins, joins
 from kernelmacro.compiler.lower.flow.forms import filled, is_fixed, is_hole
@@ -161,7 +161,7 @@ def _chain(frame: Frame, node: ast.Compare) -> Condition:
         nonlocal left
         previous, right = frame.in_order([lambda: left, lambda: value_of(frame, operand)])
         left = right = frame.reusable(right) if is_number(right) else frame.saved(right)
-        return Condition(operators.truth(frame, operators.compare(frame, how, previous, right)))
+        return Condition(operators.truth(frame, comparisons.compare(frame, how, previous, right)))
 
     condition = link(node.ops[0], node.comparators[0])
     for count, pair in enumerate(zip(node.ops[1:], node.comparators[1:], strict=True), 1):
@@ -176,7 +176,7 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
         return settled(frame, _chain(frame, node).test)
     other = as_tuple(node.comparators[0]) if isinstance(node.ops[0], ast.In | ast.NotIn) else node.comparators[0]
     left, right = operands_of(frame, [node.left, other])
-    return operators.compare(frame, node.ops[0], left, right)
+    return comparisons.compare(frame, node.ops[0], left, right)
 
 
 @lowers(ast.BoolOp)

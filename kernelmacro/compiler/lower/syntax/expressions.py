@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from kernelmacro.compiler.lower.calling import operators
+from kernelmacro.compiler.lower.calling import operators, symbols
 from kernelmacro.compiler.lower.data import series
 from kernelmacro.compiler.lower.data.constants import lift
 from kernelmacro.compiler.lower.data.elements import operand_of, operands_of, value_of
@@ -47,7 +47,7 @@ def _tuple(frame: Frame, node: ast.Tuple) -> Value:
 def _unary(frame: Frame, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return conditions.settled(frame, conditions.condition_of(frame, node).test)
-    return operators.apply(frame, operators.SYMBOLS[type(node.op)][0], [operand_of(frame, node.operand)], node=node)
+    return operators.apply(frame, symbols.SYMBOLS[type(node.op)][0], [operand_of(frame, node.operand)], node=node)
 
 
 @lowers(ast.BinOp)
@@ -76,7 +76,7 @@ def _operands(frame: Frame, nodes: list[ast.expr]) -> list[Value]:
 
 
 def _combine(frame: Frame, node: ast.BinOp, operands: list[Value]) -> Value:
-    return operators.apply(frame, operators.SYMBOLS[type(node.op)][0], operands, node=node)
+    return operators.apply(frame, symbols.SYMBOLS[type(node.op)][0], operands, node=node)
 
 
 @lowers(ast.NamedExpr)
