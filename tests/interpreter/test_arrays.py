@@ -65,7 +65,7 @@ def run(load):
         ("r = scipy.special.erf(n[:2])", [pytest.approx(math.erf(-1)), 0]),
         ("r = np.array([x[j] + j for j in range(2)])", [-1.5, 1]),
         ("pairs[0] = x[2:] + pairs[1]\nr = pairs[0].y, pairs[1] @ pairs[2], np.sum(pairs[3])", [303, 23, 13]),
-        ("pairs.reshape(2, 2).T[0, 1].x = 9\nr = pairs.x", [0, 2, 9, 6]),
+        ("pairs.reshape(2, 2, 2).T[0, 0, 1] = 9\nr = pairs.x", [0, 2, 9, 6]),
         ("r = math.sqrt(np.array(x[2]) * 2), x.flat[-1]", [2, 300]),
     ],
 )

@@ -50,9 +50,11 @@ template <int Rank, class A, class B, class... Axes> __device__ inline bool are_
     for (int outer = -1; outer < count; outer++) {  // compares whole addresses, and then their remainders by each stride
         const long long period = outer < 0 ? 0 : step(outer) < 0 ? -step(outer) : step(outer);
         long long low[2] = {0, gap}, high[2] = {(long long)sizeof(A), gap + (long long)sizeof(B)};
-        for (int axis = 0; axis < count; axis++)
-            if (period == 0 || step(axis) % period != 0)
-                (step(axis) < 0 ? low : high)[axis >= Rank] += (axes[2 * axis] - 1) * step(axis);
+        for (int axis = 0; axis < count; axis++) {
+            const long long reach = period == 0 || step(axis) % period != 0 ? (axes[2 * axis] - 1) * step(axis) : 0;
+            low[axis >= Rank] += reach < 0 ? reach : 0;  // choosing between the arrays would put them in local memory
+            high[axis >= Rank] += reach < 0 ? 0 : reach;
+        }
         if (period == 0 && (high[0] <= low[1] || high[1] <= low[0])) return true;
         const long long start = period ? ((low[1] - low[0]) % period + period) % period : 0;
         if (period && high[0] - low[0] <= start && start + high[1] - low[1] <= period) return true;

@@ -33,6 +33,7 @@ ANY_SHAPE = [
     "np.maximum.accumulate(v) + np.add.outer(n, v)",
     "np.vectorize(clipped)(a, 0.25)",
     "a.astype(f16).sum(axis=0)",
+    "sum(a) + sum(a > 0)",
     "sum(row * row for row in a)",
 ]
 CONSTANT_ONLY = {"sum(row * row for row in a)"}

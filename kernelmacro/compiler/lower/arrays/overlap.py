@@ -92,19 +92,20 @@ class Overlap:
         for view in self._shifted:
             source = broadcasting.stretched(frame, view, self._lengths)
             assert isinstance(source, View)
-            order, opposite = self._order(target, source), self._order(source, target)
+            # Unless the strides are alike, `copy_order` may compare every pair of elements.
+            may_meet = ir.TRUE if view.strides == target.strides else ir.negation(_are_apart(frame, target, view))
+            order, opposite = self._order(target, source, may_meet), self._order(source, target, may_meet)
             forwards.append(compute(frame, operator.gt, order, 0))
             backwards.append(any_of([compute(frame, operator.lt, order, 0), compute(frame, operator.gt, opposite, 0)]))
         require_order(frame, target, any_of([all_of(forwards), all_of(backwards)]))
         return all_of(forwards)
 
-    def _order(self, to: View, source: View) -> ir.Expr:
+    def _order(self, to: View, source: View, may_meet: ir.Expr) -> ir.Expr:
         frame, order = self._frame, ir.Var("order", I32)
         frame.mutable.add(order)
         frame.emit(ir.Assign(frame.span, order, ir.Const(1, I32)))
         axes = [leaf for axis in zip(to.shape, to.strides, source.strides, strict=True) for leaf in axis]
-        # With unlike strides, `copy_order` may compare every pair of elements.
-        with frame.when(ir.TRUE if to.strides == source.strides else ir.negation(_are_apart(frame, to, source))):
+        with frame.when(may_meet):
             (found,) = frame.intrinsic("copy_order", [to.pointer, source.pointer, *axes], [I32])
             frame.emit(ir.Assign(frame.span, order, found))
         return frame.temporary(order)

@@ -13,7 +13,8 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.arrays import creation
+from kernelmacro.compiler.lower.arrays import creation, reductions
+from kernelmacro.compiler.lower.arrays.creation import as_array
 from kernelmacro.compiler.lower.arrays.reshaping import flattened
 from kernelmacro.compiler.lower.calling import operators, prelude
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, builtin
@@ -21,7 +22,9 @@ from kernelmacro.compiler.lower.calling.functions import call_function, call_met
 from kernelmacro.compiler.lower.data import bools, series
 from kernelmacro.compiler.lower.data.arithmetic import all_of, any_of, as_int, compile_time_int, compute, integer
 from kernelmacro.compiler.lower.data.constants import fold, is_compile_time, unlift
+from kernelmacro.compiler.lower.data.rearranging import permuted
 from kernelmacro.compiler.lower.data.structs import method_of
+from kernelmacro.compiler.lower.storage import sweeps
 from kernelmacro.compiler.lower.values import objects
 from kernelmacro.compiler.lower.values.kinds import (
     NONE,
@@ -146,9 +149,15 @@ def _tuple(site: CallSite, items: Any = (), /) -> Value:
 def _total(site: CallSite, items: Value, /, start: Any = None) -> Value:
     if is_none(start):
         start = integer(int(site.function is math.prod))
-    if not series.holds_tuple(items) or not isinstance(series.length(site.frame, items), ir.Const):
-        return call_function(site.frame, prelude.FUNCTIONS[site.name], [_sequence(site, items)], {"start": start})
-    combine = operator.add if site.function is sum else operator.mul
+    frame, combine = site.frame, operator.add if site.function is sum else operator.mul
+    if isinstance(items, AnyArray) and not sweeps.can_hold(frame, sweeps.capacities_of(frame, items)[1:]):
+        # No loop can carry such a row, so each column is reduced.
+        first = permuted(frame, items, range(1, len(items.shape)))
+        of = sweeps.element_type(as_array(frame, operators.apply(frame, combine, [start, first])))
+        total = reductions.reduced(frame, np.add if site.function is sum else np.multiply, items, [0], of)
+        return operators.apply(frame, combine, [start, total])
+    if not series.holds_tuple(items) or not isinstance(series.length(frame, items), ir.Const):
+        return call_function(frame, prelude.FUNCTIONS[site.name], [_sequence(site, items)], {"start": start})
     terms: list[Value] = [start, *series.unpacked(site.frame, items)]
     return reduce(lambda a, b: operators.apply(site.frame, combine, [a, b]), terms)
 
