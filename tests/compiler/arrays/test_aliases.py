@@ -30,6 +30,7 @@ HELD = {
     "a vector mixes": "w = km.Vector(1.0, 2.0, 3.0)\nm[0] = w * m[1] + w @ m[2]",
     "a contiguous copy": "a = m * 2\nb = np.ascontiguousarray(a.T)\nb[0, 1] = 9\nm[:] = a + b.T",
     "a raveled column": "a = m * 2\nb = a[:, 0].ravel()\nb[1] = 9\na.ravel()[2] = b[1]\nm[:] = a",
+    "views that look like copies": "a = m[0] * 2\nb, one = a.conj(), a[1, ...]\nb[1] = 7\nm[1, 0] = one\nm[2] = a",
     "a reversal": "m[0] = m[0, ::-1]",
 }
 ANY_SHAPE = {

@@ -94,6 +94,13 @@ def _flatten(site: CallSite, a: AnyArray) -> Value:
     return reshaping.flattened(site.frame, as_array(site.frame, _array(site, a, NONE)))
 
 
+@builtin(np.ndarray.conj, np.ndarray.conjugate)
+def _conjugate(site: CallSite, a: AnyArray) -> Value:
+    """Unlike the function, the method gives a real array itself."""
+    is_complex = sweeps.element_type(as_array(site.frame, a)).kind == "c"
+    return elementwise.ufunc(site.frame, np.conjugate, a) if is_complex else a
+
+
 @builtin(np.ndarray.fill)
 def _fill(site: CallSite, a: AnyArray, value: Value) -> Value:
     stores.store(site.frame, a, value)

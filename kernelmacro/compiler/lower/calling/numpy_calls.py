@@ -88,13 +88,9 @@ def method(name: str) -> Any:
     own, namesake = getattr(np.ndarray, name, None), getattr(np, name, None)
     if not callable(own):
         return None
-    return (
-        own
-        if _is_lowered(own)
-        else namesake
-        if name not in _NOT_AS_FUNCTIONS and namesake and _is_lowered(namesake)
-        else None
-    )
+    if _is_lowered(own):
+        return own
+    return namesake if name not in _NOT_AS_FUNCTIONS and namesake and _is_lowered(namesake) else None
 
 
 def folds(function: Any, arguments: Sequence[Value]) -> bool:

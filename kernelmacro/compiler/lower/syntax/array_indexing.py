@@ -19,7 +19,7 @@ from kernelmacro.compiler.lower.storage import sweeps, tensors
 from kernelmacro.compiler.lower.storage.addresses import offset_of
 from kernelmacro.compiler.lower.storage.sweeps import ONE, ZERO, Length
 from kernelmacro.compiler.lower.syntax.keys import Bounds, Index, Key, checked_index, from_start
-from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Lazy, Place, Static, Value, View
+from kernelmacro.compiler.lower.values.kinds import NONE, AnyArray, Lazy, Place, Static, Tensor, Value, View
 from kernelmacro.compiler.lower.values.numbers import is_number
 from kernelmacro.compiler.operations import select
 from kernelmacro.frontend.items import NotUsable
@@ -34,6 +34,8 @@ def indexed(frame: Frame, array: AnyArray, key: Key) -> Value:
     if has_arrays(key):
         return gathered(frame, array, key)
     part = sliced(frame, array, key)
+    if isinstance(part, Tensor) and any(isinstance(each, Index) and each.is_(...) for each in key):
+        return part  # a view, even with no axes
     return tensors.in_memory(frame, part) if isinstance(part, Place) else number_if_single(frame, part)
 
 

@@ -10,7 +10,7 @@ from typing import TypeGuard
 import numpy as np
 
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.values.kinds import AnyArray, Closure, Mixed, Static, Value, View
+from kernelmacro.compiler.lower.values.kinds import AnyArray, Closure, Mixed, Static, Tensor, Value, View
 from kernelmacro.compiler.lower.values.types import describe, holding_type, type_of
 from kernelmacro.frontend.items import FunctionItem, NotUsable
 from kernelmacro.language.position import Position
@@ -35,6 +35,8 @@ def as_number(value: Value, role: str = "") -> ir.Expr:
         return ir.Const(int(value.value), INT)
     if isinstance(value, View) and not value.shape and isinstance(value.element, ScalarType):
         return ir.Load(value.pointer, ir.Const(0, INT), value.path, value.element)
+    if isinstance(value, Tensor) and not value.shape:
+        return ir.Load(value.elements.leaf, value.offset, (), value.element)
     remedy = ""
     if isinstance(value, AnyArray):
         remedy = f"index it, as in `{value.name or 'a'}[i]`, or reduce it, as in `{value.name or 'a'}.sum()`"
