@@ -162,7 +162,7 @@ def method(receiver: Any, name: str) -> Any:
     """`receiver.name`, for a call. Sized integers have the methods of `int`."""
     if isinstance(receiver, np.ndarray) or (isinstance(receiver, View) and name != "fill"):
         return calls.method(receiver, name)
-    if name == "astype" and isinstance(receiver, np.generic):
+    if name == "astype" and isinstance(receiver, np.generic | numbers.NumpyBool):
         return lambda to: callee(to.type if isinstance(to, np.dtype) else to)(receiver)
     if name == "item" and isinstance(receiver, np.uint64):
         return partial(numbers.convert, receiver, INT, explicit=True)

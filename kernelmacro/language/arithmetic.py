@@ -70,14 +70,14 @@ def mul_hi(a: Any, b: Any) -> Any:
 
 
 def bitcast(v: Any, T: Any) -> Any:
-    """The bits of `v`, read as the type `T`, which must have the same size."""
+    """The bits of `v`, or of each of its elements, read as the type `T`, which must have the same size."""
     source, target = np.asarray(v), np.dtype(T)
     if source.itemsize != target.itemsize:
         raise TypeError(
             f"bitcast needs types of one size, but {source.dtype} has {source.itemsize} bytes and {target} has "
             f"{target.itemsize}; convert the value first"
         )
-    result = source.view(target)[()]
+    result = source.view(target).copy()[()]
     return result if isinstance(T, np.dtype) or issubclass(T, np.generic) else result.item()
 
 

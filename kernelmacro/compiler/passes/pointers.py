@@ -64,6 +64,10 @@ class _Resolver:
 
     def _flows(self, function: ir.Function) -> Iterator[tuple[_Holder, ir.ValueType, ir.Function, ir.Expr | int]]:
         """Each holder with its type, and a function with the expression or result of it that the holder is given."""
+        if not any(isinstance(each, ir.Return) for each in walk.statements(function.body)):
+            for number, of in enumerate(function.results):  # it always faults, but its callers' code goes on
+                if isinstance(of, ir.Pointer):
+                    yield (function, number), of, function, ir.Buffer("unreached", of, "local", 1)
         for statement in walk.statements(function.body):
             match statement:
                 case ir.Assign(_, target, value) if _is_pointer(target):

@@ -45,6 +45,14 @@ class Conversion:
         return operations.convert(frame, as_number(numbers[0], "an array's element"), self.to, explicit=self.explicit)
 
 
+@dataclass(frozen=True)
+class Bitcast:
+    to: ScalarType
+
+    def __call__(self, frame: Frame, numbers: Sequence[Value]) -> Value:
+        return operations.bitcast(as_number(numbers[0], "`km.bitcast`"), self.to)
+
+
 def mapped(frame: Frame, compute: Computation, operands: Sequence[Value]) -> Value:
     """An array, or a tuple of them if the computation gives a tuple. With no axes, it is a number."""
     operands = [_element(frame, x, (), ()) if isinstance(x, AnyArray) and not x.shape else x for x in operands]

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelmacro import language
 from kernelmacro.compiler import ir, operations
-from kernelmacro.compiler.lower.arrays import creation, reductions
+from kernelmacro.compiler.lower.arrays import creation, elementwise, reductions
 from kernelmacro.compiler.lower.arrays.creation import as_array
 from kernelmacro.compiler.lower.arrays.reshaping import flattened
 from kernelmacro.compiler.lower.calling import operators, prelude
@@ -287,4 +287,4 @@ def _bitcast(site: CallSite, value: Value, to: Value) -> Value:
     wanted = named_type(to)
     if not isinstance(wanted, ScalarType):
         raise NotUsable(f"`km.bitcast` needs a number type, not {describe(to)}", "write `km.bitcast(v, u32)`")
-    return operations.bitcast(as_number(value, "`km.bitcast`"), wanted)
+    return elementwise.mapped(site.frame, elementwise.Bitcast(wanted), [value])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kernelmacro import language
-from kernelmacro.compiler import operations
+from kernelmacro.compiler import ir, operations
 from kernelmacro.compiler.ir import number_type
 from kernelmacro.compiler.lower.arrays.creation import is_sequence
 from kernelmacro.compiler.lower.arrays.elementwise import converted
@@ -158,6 +158,8 @@ def _method(frame: Frame, receiver: Value, name: str) -> Any:
         return getattr(int, name)
     if name in ("item", "astype") and isinstance(known, ScalarType) and (not known.weak or isinstance(receiver, Mixed)):
         return getattr(np.generic, name)
+    if name == "astype" and isinstance(receiver, ir.Expr) and bools.is_numpys(frame.unit, receiver):
+        return np.generic.astype
     if isinstance(known, VectorType):
         return _SEQUENCE_METHODS.get(name)
     return numpy_calls.method(name) if isinstance(receiver, AnyArray) else None
