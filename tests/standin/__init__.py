@@ -24,6 +24,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from standin.tile_ptx import WATCHING
+
 HERE = Path(__file__).resolve().parent
 BUILDS = HERE.parents[1] / ".standin"
 MODULE_BUILDER = (HERE / "build_module.py", HERE / "tile_ptx.py")
@@ -199,7 +201,10 @@ def _driver():
         link = ["-shared", "-Wl,-soname,libcuda.so.1,-Bsymbolic-functions", "-o", "libcuda.so.1", "-ldl", "-pthread"]
         macros = [_macro("FOLDER", folder), _macro("PYTHON", PYTHON)]
         subprocess.run([compiler, *flags, *macros, "driver.cpp", "-xc", "unsupported.c", *link], cwd=folder, check=True)
-        subprocess.run([compiler, *KERNEL_FLAGS, "-xc++-header", "builtins.h"], cwd=folder, check=True)
+        (folder / "builtins.h.gch").mkdir(exist_ok=True)  # g++ takes the one that was made with its flags
+        for name, more in {"plain": [], "watched": [flag for flag in WATCHING if not flag.startswith("-l")]}.items():
+            header = ["-xc++-header", "builtins.h", "-o", f"builtins.h.gch/{name}"]
+            subprocess.run([compiler, *KERNEL_FLAGS, *more, *header], cwd=folder, check=True)
         settings = {
             "texts": str(recorders / "texts"),
             "ptxas": str(toolkit() / "bin/ptxas"),
