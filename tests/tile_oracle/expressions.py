@@ -138,6 +138,10 @@ class Expressions:
     def product(self, axes, of, depth, inner=None):
         if not (inner := inner or self.rng.choice(self.free_axes(axes) or [None])):
             return self.load(axes, of)
+        if not is_held(axes):  # then each element is computed alone, wherever it is used, so this must stay cheap
+            if math.prod(axis.longest for axis in (*axes, inner)) > 16 * MOST_ELEMENTS:
+                return self.load(axes, of)
+            depth = 0
         left_type, right_type, made, is_asked = self.rng.choice(PRODUCTS)
         limit = min(64, math.isqrt(EXACT[made] // max(inner.longest, 1)))
         if limit < 4:

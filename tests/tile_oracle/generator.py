@@ -48,9 +48,8 @@ class _Drawing:
         if self.rng.random() < 0.4:
             size = self.rng.choice([size for size in self.sizes if size <= 64])
             return Axis(extent, str(size), size, "constant")
-        length = self.rng.choices([self.lengths(self.rng.choice(self.sizes))[0], self.lengths(400)[0], 0], [12, 2, 1])[
-            0
-        ]
+        lengths = [self.lengths(min(self.rng.choice(self.sizes), 64))[0], 0, self.lengths(400)[0]]
+        (length,) = self.rng.choices(lengths, [12, 1, 2 * (extent == "K")])
         self.runs[0][extent] = self.runs[1][extent] = length
         return Axis(extent, extent, length, "run time")
 

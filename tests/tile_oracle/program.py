@@ -107,7 +107,7 @@ def _stored(rng, parameter, extents):
     shape = [eval(extent, {"km": km}, extents) for extent in parameter.extents]
     is_transposed = parameter.form == "transposed" and len(shape) > 1
     lengths = shape[::-1] if is_transposed else shape
-    room, key = [lengths[0] + 1, *lengths[1:]], [slice(0, length) for length in lengths]
+    room, key = [lengths[0] + 1, *(n or 1 for n in lengths[1:])], [slice(0, length) for length in lengths]
     match parameter.form, lengths[-1]:
         case "padded", last:
             room[-1], key[-1] = km.ceil_div(last + 2 * _ROOM, _ROOM) * _ROOM, slice(_ROOM, _ROOM + last)

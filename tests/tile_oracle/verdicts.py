@@ -41,7 +41,8 @@ def judge(program, prelude=PRELUDE):
     verdicts = []
     launches = [(0, True)] * program.may_fault + [(0, False), (1, False)]  # a fault must not harm the next launch
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("ignore", km.LintWarning)
+        warnings.filterwarnings("error", "a small product on the tensor cores")  # else plain code would stand in
         kernel = None
         for run, is_spoilt in launches:
             try:
@@ -50,7 +51,8 @@ def judge(program, prelude=PRELUDE):
             except km.CompileError as error:
                 found = f"refused: {re.sub(r'`[^`]*`|[0-9,]{2,}', '_', error.diagnostics[0].message)[:90]}", str(error)
             except Exception as error:
-                found = f"mismatch: {type(error).__name__}", traceback.format_exc(-3, chain=False)[-1200:]
+                where = traceback.extract_tb(error.__traceback__)[-1]
+                found = f"mismatch: {type(error).__name__}", f"{error} ({where.filename}:{where.lineno})"
             verdicts.append(Verdict(program, run, *found))
             if not verdicts[-1].is_right:
                 break
