@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from kernelmacro import frontend
 from kernelmacro.compiler import ir, ranges
 from kernelmacro.compiler.arrays import expand_arrays
 from kernelmacro.compiler.emit import emit
+from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.flow_verifier import verify_flow
+from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.ir.printer import show
 from kernelmacro.compiler.ir.verifier import InvalidIR, Stage, verify
-from kernelmacro.compiler.lower import lower
+from kernelmacro.compiler.lower import Lowered, lower
 from kernelmacro.compiler.overflow import check_overflow
 from kernelmacro.compiler.overwriting import overwritten_arrays
 from kernelmacro.compiler.passes.ambient import pass_ambient_variables
@@ -29,8 +32,11 @@ from kernelmacro.compiler.passes.temporaries import merge_temporaries
 from kernelmacro.compiler.passes.wide_accesses import widen_accesses
 from kernelmacro.compiler.vectorise import split_interior
 from kernelmacro.frontend.items import KernelItem
+from kernelmacro.model.derivatives import Derivation, derived_signature
 from kernelmacro.model.diagnostics import LINT_DEFAULTS, CompileError, Diagnostic
 from kernelmacro.model.instance import Instance, Lint, Request
+from kernelmacro.model.signature import Signature
+from kernelmacro.model.targets import CPU
 from kernelmacro.model.variants import FIRST
 
 # The tests turn this on. Otherwise only the types of the last IR are verified, to save time.
@@ -45,7 +51,7 @@ class Pass(NamedTuple):
 
 
 def _vectorise(kernel: ir.Kernel) -> ir.Kernel:
-    return split_interior(kernel, _item(kernel.request).signature, tidy)
+    return split_interior(kernel, _signature(kernel.request), tidy)
 
 
 def _tile_steps(kernel: ir.Kernel) -> ir.Kernel:
@@ -91,10 +97,11 @@ def specialise(request: Request) -> Instance:
     """Raises CompileError for the kernel's mistakes, and for its lints at `deny`."""
     with frontend.deep_recursion():
         kernel, warnings = _compiled(request, PASSES[-1].name)
-        instance = emit(kernel, _item(request).signature)
+        instance = emit(kernel, _signature(request))
     levels = kernel.function.lint_levels.items()
     changed = tuple((lint, level) for lint, level in levels if level != LINT_DEFAULTS[lint])
-    overwritten = overwritten_arrays(_item(request), request)
+    is_derived = request.options.derived and request.options.derived.mode != "primal"
+    overwritten = () if is_derived else overwritten_arrays(_item(request), request)
     return instance._replace(warnings=warnings, lint_levels=changed, overwritten=overwritten)
 
 
@@ -102,6 +109,32 @@ def ir_text(request: Request, after: str | None = None) -> str:
     """The IR after the pass of that name, for people to read. By default, that from which the C++ is written."""
     with frontend.deep_recursion():
         return show(_compiled(request, after or PASSES[-1].name)[0])
+
+
+def plan_derivative(request: Request) -> Derivation:
+    """The request's Derivation, with the arrays that its kernel takes. Raises CompileError if there is none."""
+    from kernelmacro.compiler.autodiff import planned
+
+    with frontend.deep_recursion():
+        return planned(_item(request), request, partial(_atomic_lines, request))
+
+
+def uses_float_atomics(request: Request) -> bool:
+    with frontend.deep_recursion():
+        atomics = _atomics(request)
+    return any(ir.number_type(call.arguments[-1]).kind in "fc" and call.name != "atomic_exch" for call in atomics)
+
+
+def _atomics(request: Request) -> list[ir.Intrinsic]:
+    kernel = _compiled(request._replace(variant=FIRST, target=CPU), "atomic_updates")[0]
+    calls = (each for each in walk.every_statement(kernel.function) if isinstance(each, ir.Intrinsic))
+    return [call for call in calls if Effect.READS | Effect.WRITES in call.spec.effects and not call.constants]
+
+
+def _atomic_lines(request: Request) -> set[tuple[str, int]]:
+    """Where the kernel that a derived one comes from has atomics."""
+    primal = request._replace(options=request.options._replace(derived=None))
+    return {(call.span.source.path, call.span.line) for call in _atomics(primal)}
 
 
 def tidy(kernel: ir.Kernel) -> ir.Kernel:
@@ -116,8 +149,21 @@ def _item(request: Request) -> KernelItem:
     return item
 
 
+def _signature(request: Request) -> Signature:
+    signature, derivation = _item(request).signature, request.options.derived
+    return derived_signature(signature, request.bindings, derivation.parts) if derivation else signature
+
+
+def _lowered(request: Request) -> Lowered:
+    if request.options.derived is None:
+        return lower(_item(request), request)
+    from kernelmacro.compiler.autodiff import derived_kernel
+
+    return Lowered(derived_kernel(_item(request), request, partial(_atomic_lines, request)), [], [])
+
+
 def _compiled(request: Request, last: str) -> tuple[ir.Kernel, tuple[Lint, ...]]:
-    kernel, errors, lints = lower(_item(request), request)
+    kernel, errors, lints = _lowered(request)
     if kernel is not None:
         for each in PASSES:
             kernel = each.run(kernel)

@@ -76,7 +76,7 @@ def widened(of: Type) -> Type:
     if isinstance(of, ScalarType):
         return F32 if of.is_narrow_float else of.sized
     if isinstance(of, VectorType):
-        return VectorType(widened(of.element), of.length)
+        return type(of)(widened(of.element), of.length)
     if isinstance(of, TupleType):
         return TupleType(tuple(map(widened, of.items)))
     if isinstance(of, StructType):

@@ -30,7 +30,7 @@ class Request(NamedTuple):
     @property
     def strided(self) -> bool:
         """Whether the host passes strides."""
-        return self.general or self.options.has_tiles
+        return self.general or self.options.has_tiles or self.variant.rest == "strided"
 
     @property
     def wide(self) -> bool:

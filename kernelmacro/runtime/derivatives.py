@@ -98,6 +98,7 @@ def derive(
     varying = {path[0] for path in wanted.inputs}  # a number that `link` fixed would be a constant
     bindings = {name: value for name, value in (tuned | bindings).items() if name not in varying}
     options = description.compiler_options()._replace(may_alias=False, derived=wanted)
+    options = options._replace(grid=None) if kernel._shape else options  # the compiler would rely on it
     known, key = kernel._family.derivatives, (frozen.spell_bindings(bindings), options)
     if key not in known:
         known[key] = _made(kernel, Request(kernel._family.ref, bindings, options))

@@ -47,6 +47,8 @@ class Access(NamedTuple):
 
 def counted_axes(kernel: ir.Kernel) -> list[int]:
     """The axes of a grid that the kernel reads, or that its annotation gives more than one thread."""
+    if kernel.request.options.derived and kernel.unread_axes:  # those that the kernel which it comes from reads
+        return sorted({0, 1, 2}.difference(kernel.unread_axes))
     axes = {node.axis for node in walk.every_node(kernel.function) if isinstance(node, ir.Position)}
     for shape in (kernel.request.options.grid, kernel.request.options.block):
         axes.update(axis for axis, size in enumerate(shape or ()) if size != "1")

@@ -117,7 +117,7 @@ class Uniformity:
                 group = found._groups.get(ir.Return, Group.BLOCK)
             case ir.Intrinsic() if statement.spec.is_uniform and self.is_converged(statement):
                 group = statement.spec.meets
-            case ir.Call() | ir.Intrinsic():
+            case ir.Call() | ir.Intrinsic() | ir.Reduce():
                 group = Group.THREAD
         for target in walk.targets(statement):
             self._narrow(target, group, control)

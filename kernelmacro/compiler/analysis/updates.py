@@ -16,7 +16,7 @@ from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.model.types import BOOL
 
-_CHOICES = {"min", "max", "minimum", "maximum", "fmin", "fmax"}
+_CHOICES = {"min", "max", "minimum", "maximum", "fmin", "fmax", "clipping_minimum", "clipping_maximum"}
 _SUMS, _PRODUCTS = {"add", "subtract"}, {"multiply", "divide"}
 
 

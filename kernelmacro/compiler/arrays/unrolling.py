@@ -37,9 +37,9 @@ class _TooLong(Exception):
     pass
 
 
-def unrolled(body: ir.Block, request: Request) -> ir.Block:
-    """It has no sweep left."""
-    return _Unroller(request).block(body, {})
+def unrolled(body: ir.Block, request: Request, *, keeps_sweeps: bool = False) -> ir.Block:
+    """It has no sweep left, unless it is to keep the long ones."""
+    return _Unroller(request, keeps_sweeps).block(body, {})
 
 
 def folded(value: ir.Expr, known: Known) -> ir.Expr:
@@ -63,8 +63,8 @@ def folded(value: ir.Expr, known: Known) -> ir.Expr:
 
 
 class _Unroller:
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, keeps_sweeps: bool) -> None:
+        self._request, self._keeps_sweeps = request, keeps_sweeps
         self._count, self._limit = 0, math.inf
 
     def block(self, block: ir.Block, known: Known) -> ir.Block:
@@ -104,8 +104,9 @@ class _Unroller:
                     and (done := self._attempt(known, lambda trial: self.block(self._points(sweep), trial))) is not None
                 ):
                     return done
-                return self.block(loops.as_loops(sweep, self._request), known)
-        if isinstance(statement, ir.For):
+                if not self._keeps_sweeps:
+                    return self.block(loops.as_loops(sweep, self._request), known)
+        if isinstance(statement, ir.For | ir.Sweep):
             _forget(known, [statement])
         statement = walk.map_blocks(statement, lambda inner: self.block(inner, dict(known)))
         _forget(known, [statement])

@@ -1,16 +1,135 @@
-"""Derives a kernel's backward and forward kernels."""
+"""Derives a kernel's backward kernel (`vjp`) and its forward one (`jvp`), as IR for the ordinary passes.
+
+prepare/       inlines all, and removes pointers and jumps
+program/       steps that assign each variable once, and what can be known of them
+reshaping      rewrites the loops that are hard to go back through
+reverse/       reverse mode, on `recording` and `replay`
+tangents       forward mode, on `replay`
+finishing      removes what no derivative depends on
+parameters     gives the body the derived kernel's signature
+"""
 
 from __future__ import annotations
 
-from kernelmacro import frontend
+from collections.abc import Callable, Container
+from functools import cache
+
+from kernelmacro.compiler import ir
+from kernelmacro.compiler.autodiff.finishing import finished
+from kernelmacro.compiler.autodiff.numbers import Numbers
+from kernelmacro.compiler.autodiff.parameters import Draft, arguments_of, bound, parts_of
+from kernelmacro.compiler.autodiff.prepare import address_type, layouts_of, prepared
+from kernelmacro.compiler.autodiff.program.activity import Activity
+from kernelmacro.compiler.autodiff.program.building import built
+from kernelmacro.compiler.autodiff.program.needs import Needs
+from kernelmacro.compiler.autodiff.program.places import Places
+from kernelmacro.compiler.autodiff.program.steps import Write
+from kernelmacro.compiler.autodiff.recording import IsContended
+from kernelmacro.compiler.autodiff.reshaping import reshaped
+from kernelmacro.compiler.autodiff.reverse import Backward
+from kernelmacro.compiler.autodiff.reverse.shadows import Shadows
+from kernelmacro.compiler.autodiff.storage import Storage
+from kernelmacro.compiler.autodiff.tangents import Forward
+from kernelmacro.compiler.autodiff.terms import Writer, refusal
+from kernelmacro.compiler.ir.intrinsics import Effect
+from kernelmacro.compiler.lower import lower
+from kernelmacro.frontend.items import KernelItem
 from kernelmacro.model.derivatives import Derivation
-from kernelmacro.model.diagnostics import CompileError, Diagnostic
+from kernelmacro.model.diagnostics import CompileError
 from kernelmacro.model.instance import Request
+from kernelmacro.model.targets import SANITIZE
+from kernelmacro.model.variants import Variant
+
+AtomicLines = Callable[[], Container[tuple[str, int]]]  # the files and lines whose updates the kernel makes atomic
 
 
-def plan_derivative(request: Request) -> Derivation:
-    raise CompileError([Diagnostic(frontend.find_item(request.kernel).span, "this kernel has no derivative")])
+def planned(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Derivation:
+    """The request's Derivation, with its parts."""
+    assert request.options.derived is not None
+    return request.options.derived._replace(parts=tuple(parts_of(_draft(item, request, atomic_lines)).values()))
 
 
-def uses_float_atomics(request: Request) -> bool:
-    raise NotImplementedError
+def derived_kernel(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> ir.Kernel:
+    return bound(_draft(item, request, atomic_lines), request)
+
+
+def _lowered(item: KernelItem, request: Request) -> ir.Kernel:
+    kernel, errors, _ = lower(item, request)
+    if kernel is None:
+        raise CompileError(errors)
+    return kernel
+
+
+def _draft(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Draft:
+    derivation = request.options.derived
+    assert derivation is not None
+    if derivation.mode == "primal":
+        primal = _lowered(item, request._replace(options=request.options._replace(derived=None)))
+        numbers = Numbers(item, primal, storage := Storage(address_type(primal)))
+        body = [each for each in primal.function.body if getattr(each, "name", "") != "declare_argument"]
+        return Draft(item, primal, {}, numbers.from_memory(body, derivation.in_memory), storage, numbers.leaves)
+    try:
+        return _differentiated(item, request, derivation, cache(atomic_lines))
+    except CompileError as error:
+        note = f"in the {'backward' if derivation.mode == 'vjp' else 'forward'} derivative of `{item.name}`"
+        raise CompileError(each._replace(notes=(*each.notes, note)) for each in error.diagnostics) from None
+
+
+def _differentiated(item: KernelItem, request: Request, derivation: Derivation, atomic_lines: AtomicLines) -> Draft:
+    # With every stride a variable, and one target, all variants come to the same conclusions and need the same arrays.
+    primal = _lowered(item, request._replace(variant=Variant(request.general, "strided"), target=SANITIZE))
+    layouts, span, address = layouts_of(primal), primal.function.span, address_type(primal)
+    arrays = {path: each for (role, path, _), each in arguments_of(primal, item).items() if role == "pointer"}
+    numbers = Numbers(item, primal, storage := Storage(address))
+    inputs = {
+        each: None for path in derivation.inputs for each in ([arrays[path]] if path in arrays else numbers.of(path))
+    }
+    outputs = {arrays[path] for path in derivation.outputs}
+
+    def is_contended(write: Write) -> bool:
+        return (write.span.source.path, write.span.line) in atomic_lines()
+
+    def analysed(block: ir.Block) -> Needs:
+        program = built(block, primal.function.parameters, span)
+        return Needs(Places(primal, program, layouts), Activity(program, inputs, outputs))
+
+    needs = analysed(prepared(primal))
+    _require_order(needs, is_contended)
+    writer = Writer(span, address, on_gpu=request.target.on_gpu)
+    if derivation.mode == "jvp":
+        forward = Forward(writer, needs, storage, inputs, outputs)
+        forward.values.update((forward.tangent(x), value) for x, value in numbers.tangents(writer, derivation.inputs))
+        forward.body(needs.program.body)
+    else:
+        if (block := reshaped(needs, Writer(span, address))) is not None:
+            needs = analysed(block)
+        backward = Backward(writer, needs, storage, is_contended, Shadows(needs, storage, inputs, outputs))
+        backward.through(needs.program.body, lambda: None)
+        writer.span = span
+        numbers.add_gradients(writer, derivation.inputs, {x: each.settled for x, each in backward.found.items()})
+    body = finished(
+        writer.block, storage, span, keeps_barriers=needs.activity.communicates, traces=request.target.traces
+    )
+    unread = () if primal.over else tuple(sorted({0, 1, 2}.difference(needs.places.axes)))
+    return Draft(
+        item, primal, layouts, numbers.from_memory(body, derivation.in_memory), storage, numbers.leaves, unread
+    )
+
+
+def _require_order(needs: Needs, is_contended: IsContended) -> None:
+    """Refuses values that depend on the order in which threads come, since the derived kernel's would be another."""
+    program, matter = needs.program, {*needs.activity.steps, *needs.of(None).items}
+    fences = [call for call in program.calls if Effect.FENCE in call.effects]
+    for memory, writes in program.writes.items():
+        reads = [each for each in program.reads.get(memory, ()) if each in matter]
+        if not (memory.is_common and reads) or needs.places.are_apart([*reads, *writes]):
+            continue
+        if fences:
+            message = f"there is no derivative where threads pass values of `{memory.root.name}` through a fence"
+            raise refusal(fences[0].span, message, "use a barrier, or two kernels")
+        for write in writes:
+            if not write.adds and any(each.span.line == write.span.line for each in reads) and is_contended(write):
+                message = f"this update has no derivative, as threads may share an element of `{memory.root.name}`"
+                raise refusal(
+                    write.span, message, "only `+=` and `-=` have one there; give each thread its own element"
+                )

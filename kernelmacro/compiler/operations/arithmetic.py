@@ -73,10 +73,11 @@ def _wrapping(plain: Spelling, helper: str) -> Spelling:
     return either(is_safe, plain, call(helper))
 
 
-def _ring(name: str, fold: Callable[[Any, Any], Any], symbol: str, helper: str, **logic: Composed) -> Operation:
-    unfused = Operation(
-        f"strict_{name}", fold, {"f": call(f"km::strict_{helper}"), "c": call("km::complex_strict_mul")}
-    )
+def _ring(
+    name: str, fold: Callable[[Any, Any], Any], symbol: str, helper: str, derivative: str, **logic: Composed
+) -> Operation:
+    strict: Forms = {"f": call(f"km::strict_{helper}"), "c": call("km::complex_strict_mul")}
+    unfused = Operation(f"strict_{name}", fold, strict, derivative=derivative)
 
     def refine(context: Context, left: ir.Expr, right: ir.Expr) -> ir.Expr | None:
         kind = family(number_type(left))
@@ -84,15 +85,16 @@ def _ring(name: str, fold: Callable[[Any, Any], Any], symbol: str, helper: str, 
         return unfused(left, right) if holds_a_difference or (context.strict_math and kind == "f") else None
 
     forms: Forms = {"iu": _wrapping(infix(symbol), f"km::{helper}"), "fhc": infix(symbol), **logic}
-    return define(Operation(name, fold, forms, exact=fold, refine=refine, modular=True), getattr(np, name), python=fold)
+    operation = Operation(name, fold, forms, exact=fold, refine=refine, modular=True, derivative=derivative)
+    return define(operation, getattr(np, name), python=fold)
 
 
-ADD = _ring("add", operator.add, "+", "add", b=EITHER)
-SUBTRACT = _ring("subtract", operator.sub, "-", "sub")
-MULTIPLY = _ring("multiply", operator.mul, "*", "mul", b=BOTH)
+ADD = _ring("add", operator.add, "+", "add", "d; d", b=EITHER)
+SUBTRACT = _ring("subtract", operator.sub, "-", "sub", "d; -d")
+MULTIPLY = _ring("multiply", operator.mul, "*", "mul", "d * y; d * x", b=BOTH)
 
 _NEGATED = {"i": _wrapping(prefix("-"), "km::neg"), "u": call("km::neg"), "fhc": prefix("-")}
-NEGATIVE = Operation("negative", operator.neg, _NEGATED, exact=operator.neg, grows=True)
+NEGATIVE = Operation("negative", operator.neg, _NEGATED, exact=operator.neg, grows=True, derivative="-d")
 define(NEGATIVE, np.negative, python=operator.neg)
 define(Operation("positive", None, {"iufhc": UNCHANGED}), np.positive, python=operator.pos)
 
@@ -103,9 +105,11 @@ _ABSOLUTE: Forms = {
     "h": call("km::half_abs"),
     "c": call("km::complex_abs"),
 }
-ABSOLUTE = define(
-    Operation("absolute", abs, _ABSOLUTE, exact=abs, result=real_type, grows=True), np.absolute, python=abs
-)
+ABSOLUTE = Operation(
+    "absolute", abs, _ABSOLUTE, exact=abs, result=real_type, grows=True,
+    derivative="d * sign(x)", complex_derivative=("real(conjugate(sign(x)) * d)", "d * sign(x)"),
+)  # fmt: skip
+define(ABSOLUTE, np.absolute, python=abs)
 define(ABSOLUTE, np.fabs, math_name="fabs")
 
 
@@ -116,7 +120,10 @@ def _square(context: Context, value: ir.Expr) -> ir.Expr:
 
 define(Operation("square", None, {"iufhc": Composed(_square)}), np.square)
 
-_FAST_DIVIDE = Operation("fast_divide", operator.truediv, {"f": call("km::fast_divide")})
+_FAST_DIVIDE = Operation(
+    "fast_divide", operator.truediv, {"f": call("km::fast_divide")},
+    derivative="fast_divide(d, y); -fast_divide(d, y) * r",
+)  # fmt: skip
 
 
 def _quicker_quotient(context: Context, dividend: ir.Expr, divisor: ir.Expr) -> ir.Expr | None:
@@ -131,7 +138,8 @@ def _quicker_quotient(context: Context, dividend: ir.Expr, divisor: ir.Expr) -> 
 
 
 _DIVIDED = {"fh": infix("/"), "c": call("km::complex_divide")}
-DIVIDE = define(Operation("divide", operator.truediv, _DIVIDED, refine=_quicker_quotient), np.divide)
+DIVIDE = Operation("divide", operator.truediv, _DIVIDED, refine=_quicker_quotient, derivative="d / y; -(d / y) * r")
+define(DIVIDE, np.divide)
 _RATIOS = either(lambda op: all(map(is_exact_as_double, op.operands)), call("km::small_ratio"), call("km::ratio"))
 _RATIO = Operation("ratio", np.divide, {"i": _RATIOS}, exact=operator.truediv, result=lambda _: FLOAT)
 
@@ -190,10 +198,13 @@ def _floored(symbol: str, helper: str, bits_symbol: str, bits_operand: Callable[
 
 
 _QUOTIENTS = ("floor_divide", "ceil_div")  # the lowest `int` over -1 does not fit
+OF_A_REMAINDER = "d; -d * rint((x - r) / y)"
 
 
 def _division(name: str, fold: Callable[[Any, Any], Any], forms: dict[str, Spelling], exact: Any = None) -> Operation:
-    return Operation(name, fold, forms, exact=exact or fold, refine=_dividing(name), grows=name in _QUOTIENTS)
+    grows = name in _QUOTIENTS
+    derivative = "0; 0" if grows else OF_A_REMAINDER
+    return Operation(name, fold, forms, exact=exact or fold, refine=_dividing(name), grows=grows, derivative=derivative)
 
 
 FLOOR_DIVIDE = _division(
@@ -282,7 +293,7 @@ def _exact_power(base: int, exponent: int) -> Any:
     return base**exponent
 
 
-_AS_BASE = Operation("as_base", lambda x: -x if x == -math.inf else x + 0, {"f": call("km::as_base")})
+_AS_BASE = Operation("as_base", lambda x: -x if x == -math.inf else x + 0, {"f": call("km::as_base")}, derivative="d")
 
 
 def _cheaper_power(context: Context, base: ir.Expr, exponent: ir.Expr) -> ir.Expr | None:
@@ -313,6 +324,7 @@ def _cheaper_power(context: Context, base: ir.Expr, exponent: ir.Expr) -> ir.Exp
 POWER = Operation(
     "power", _fold_power, {"iu": call("km::power"), "f": libm("pow"), "c": call("km::complex_power")},
     exact=_exact_power, refine=_cheaper_power, grows=True,
+    derivative="where(y == 0, 0, d * y * power(x, y - 1)); where((x == 0) & (real(y) >= 0), 0, d * r * log(x))",
 )  # fmt: skip
 define(POWER, np.power, np.float_power)
 RULES[math.pow] = rule_of(POWER, as_math, 2)

@@ -21,7 +21,6 @@ from kernelmacro.compiler.operations.spelling import (
     c_cast,
     call,
     either,
-    family,
     infix,
     prefix,
     spell_constant,
@@ -90,6 +89,7 @@ _EXCESS = Operation(
     lambda real, integer: real if math.isnan(real) else (float(real) > int(integer)) - (float(real) < int(integer)),
     {"f": either(lambda op: is_exact_as_double(op.operands[1]), call("km::small_excess"), call("km::excess"))},
     count=INT,
+    derivative="0; 0",
 )
 
 
@@ -207,8 +207,18 @@ BOTH = Composed(lambda context, left, right: both(left, right))
 EITHER = Composed(lambda context, left, right: any_of(left, right))
 
 
-def _extremes(name: str, beats: Callable[[Any, Any], bool], pick: Callable[..., Any], logic: Composed) -> Operation:
-    """Python's `min` keeps its first operand unless it is beaten, `np.minimum` prefers NaN, and `np.fmin` a number."""
+# As in PyTorch, two operands that tie share the derivative, but a value that equals its bound in `np.clip` has it all.
+_OF_THE_CHOSEN = "where(x == y, d / 2, where(x == r, d, 0)); where(x == y, d / 2, where(y == r, d, 0))"
+_OF_A_BOUND = "where((x == r) & (x != y), d, 0); where((x == r) & (x != y), 0, d)"
+
+
+def _extremes(
+    name: str, beats: Callable[[Any, Any], bool], pick: Callable[..., Any], logic: Composed
+) -> tuple[Operation, Operation]:
+    """Python's `min` keeps its first operand unless it is beaten, `np.minimum` prefers NaN, and `np.fmin` a number.
+
+    It gives `np.minimum`, and the same for a bound and a float to be clipped.
+    """
 
     def preferring_nan(a: Any, b: Any) -> Any:
         if a.dtype.kind == "c" or a.dtype.itemsize == 2:  # of two equal zeros, NumPy keeps the first only for these
@@ -224,10 +234,12 @@ def _extremes(name: str, beats: Callable[[Any, Any], bool], pick: Callable[..., 
     first = call(f"km::first_{name}imum")
     narrow = either(lambda op: number_type(op).bits == 8, numpy, first)
     forms: Forms = {"b": logic, "iu": python, "f": numpy, "h": narrow, "c": first}
-    integers = define(Operation(f"{name}imum", preferring_nan, forms, exact=pick), getattr(np, f"{name}imum"))
+    row = partial(Operation, derivative=_OF_THE_CHOSEN)
+    integers = define(row(f"{name}imum", preferring_nan, forms, exact=pick), getattr(np, f"{name}imum"))
+    clipping = Operation(f"clipping_{name}imum", preferring_nan, {"fh": numpy}, derivative=_OF_A_BOUND)
     forms = {"biu": Composed(integers.apply), "fc": call(f"km::f{name}")}
-    define(Operation(f"f{name}", preferring_numbers, forms), getattr(np, f"f{name}"))
-    builtin = Operation(name, lambda a, b: b if beats(b, a) else a, {"biu": Composed(integers.apply), "fhc": python})
+    define(row(f"f{name}", preferring_numbers, forms), getattr(np, f"f{name}"))
+    builtin = row(name, lambda a, b: b if beats(b, a) else a, {"biu": Composed(integers.apply), "fhc": python})
 
     @rule_for(pick)
     def rule(context: Context, first: ir.Expr, /, *others: ir.Expr) -> ir.Expr:
@@ -235,11 +247,11 @@ def _extremes(name: str, beats: Callable[[Any, Any], bool], pick: Callable[..., 
             raise WrongType
         return reduce(partial(builtin.apply, context), as_join(context, (first, *others)))
 
-    return integers
+    return integers, clipping
 
 
-MINIMUM = _extremes("min", np.less, min, BOTH)
-MAXIMUM = _extremes("max", np.greater, max, EITHER)
+MINIMUM, _AT_MOST = _extremes("min", np.less, min, BOTH)
+MAXIMUM, _AT_LEAST = _extremes("max", np.greater, max, EITHER)
 
 
 @rule_for(np.where)
@@ -267,6 +279,8 @@ def _clip(
             if isinstance(bound, ir.Const) or (fits(limit.value, INT) and joined.sized is not INT.sized):
                 bound = operation(bound, limit)
         bound = convert(context, bound, joined)
-        # The order lets a zero keep its sign.
-        a = operation.apply(context, *((bound, a) if family(joined) == "f" else (a, bound)))
+        if joined.kind == "f":  # the order lets a zero keep its sign
+            a = (_AT_MOST if operation is MINIMUM else _AT_LEAST).apply(context, bound, a)
+        else:
+            a = operation.apply(context, a, bound)
     return a

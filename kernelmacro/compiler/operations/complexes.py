@@ -27,11 +27,22 @@ def _fold_rect(radius: float, angle: float) -> complex:
     return cmath.rect(radius, math.nan if math.isinf(angle) else angle)
 
 
-_REAL = Operation("real", np.real, {"c": member("real")}, result=real_type)
-_IMAG = Operation("imag", np.imag, {"c": member("imag")}, result=real_type)
-_COMPLEX = Operation("complex", complex, {"f": call("km::make_complex")}, result=_complex_type)
-_RECT = Operation("rect", _fold_rect, {"f": call("km::rect")}, result=_complex_type)
-_CONJUGATE = Operation("conjugate", np.conjugate, {"iufh": UNCHANGED, "c": call("km::conjugate")})
+_REAL = Operation("real", np.real, {"c": member("real")}, result=real_type, complex_derivative=("real(d)", "d"))
+_IMAG = Operation(
+    "imag", np.imag, {"c": member("imag")}, result=real_type, complex_derivative=("imag(d)", "complex(0, d)")
+)
+_COMPLEX = Operation(
+    "complex", complex, {"f": call("km::make_complex")}, result=_complex_type,
+    complex_derivative=("d; complex(0, d)", "real(d); imag(d)"),
+)  # fmt: skip
+_RECT = Operation(
+    "rect", _fold_rect, {"f": call("km::rect")}, result=_complex_type,
+    complex_derivative=("d * rect(1, y); complex(0, d) * r", "real(d * rect(1, -y)); imag(d * conjugate(r))"),
+)  # fmt: skip
+_CONJUGATE = Operation(
+    "conjugate", np.conjugate, {"iufh": UNCHANGED, "c": call("km::conjugate")},
+    complex_derivative=("conjugate(d)", "conjugate(d)"),
+)  # fmt: skip
 
 
 def _as_number(value: ir.Expr) -> ir.Expr:

@@ -11,7 +11,15 @@ import numpy as np
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir import number_type
-from kernelmacro.compiler.operations.arithmetic import ABSOLUTE, ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
+from kernelmacro.compiler.operations.arithmetic import (
+    ABSOLUTE,
+    ADD,
+    DIVIDE,
+    MULTIPLY,
+    NEGATIVE,
+    OF_A_REMAINDER,
+    SUBTRACT,
+)
 from kernelmacro.compiler.operations.comparisons import (
     EQUAL,
     GREATER_EQUAL,
@@ -74,7 +82,12 @@ _IS_FINITE = _classifier(np.isfinite, of_integers=True)
 # A GPU's conversion of a 16-bit NaN loses its sign, so these read the bits.
 _SIGN_BITS = {"f": call("km::sign_bit"), "h": call("km::half_sign_bit")}
 define(Operation("signbit", np.signbit, _SIGN_BITS, result=predicate), np.signbit)
-_COPYSIGN = Operation("copysign", np.copysign, {"f": libm("copysign"), "h": call("km::half_copysign")})
+_COPYSIGN = Operation(
+    "copysign",
+    np.copysign,
+    {"f": libm("copysign"), "h": call("km::half_copysign")},
+    derivative="d * sign(x) * copysign(1, y); 0",
+)
 define(_COPYSIGN, np.copysign, math_name="copysign")
 
 
@@ -85,17 +98,21 @@ def _narrow_sign(context: Context, x: ir.Expr) -> ir.Expr:
 
 
 _SIGNS: Forms = {"if": call("km::sign"), "u": call("km::unsigned_sign"), "c": call("km::complex_sign")}
-_SIGN = define(Operation("sign", np.sign, {**_SIGNS, "h": Composed(_narrow_sign)}), np.sign)
-define(Operation("heaviside", np.heaviside, {"f": call("km::heaviside")}), np.heaviside)
+_TURN = "over(d - r * real(conjugate(r) * d), absolute(x))"
+_SIGN = Operation(
+    "sign", np.sign, {**_SIGNS, "h": Composed(_narrow_sign)}, derivative="0", complex_derivative=(_TURN, _TURN)
+)
+define(_SIGN, np.sign)
+_HEAVISIDE = Operation("heaviside", np.heaviside, {"f": call("km::heaviside")}, derivative="0; where(x == 0, d, 0)")
+define(_HEAVISIDE, np.heaviside)
 
 
 def _fold_remainder(x: Any, y: Any) -> float:
     return math.nan if math.isinf(x) or y == 0 else math.remainder(x, y)
 
 
-RULES[math.remainder] = rule_of(
-    Operation("ieee_remainder", _fold_remainder, {"f": libm("remainder")}), as_exact_math, 2
-)
+_IEEE_REMAINDER = Operation("ieee_remainder", _fold_remainder, {"f": libm("remainder")}, derivative=OF_A_REMAINDER)
+RULES[math.remainder] = rule_of(_IEEE_REMAINDER, as_exact_math, 2)
 
 
 def _fold_nextafter(start: Any, towards: Any) -> Any:
@@ -104,7 +121,9 @@ def _fold_nextafter(start: Any, towards: Any) -> Any:
     return np.nextafter(start, towards)
 
 
-_NEXTAFTER = Operation("nextafter", _fold_nextafter, {"f": libm("nextafter"), "h": call("km::next_half")})
+_NEXTAFTER = Operation(
+    "nextafter", _fold_nextafter, {"f": libm("nextafter"), "h": call("km::next_half")}, derivative="d; 0"
+)
 RULES[math.nextafter] = rule_of(define(_NEXTAFTER, np.nextafter), as_double, 2)
 
 
@@ -149,10 +168,10 @@ def _to_whole(operation: Operation) -> Callable[[Context, ir.Expr], ir.Expr]:
 for _ufunc in (np.floor, np.ceil, np.trunc):
     _name = _ufunc.__name__
     RULES[getattr(math, _name)] = _to_whole(
-        define(Operation(_name, _ufunc, {"biu": UNCHANGED, "f": libm(_name)}), _ufunc)
+        define(Operation(_name, _ufunc, {"biu": UNCHANGED, "f": libm(_name)}, derivative="0"), _ufunc)
     )
 RULES[np.fix] = RULES[np.trunc]
-_RINT = define(Operation("rint", np.rint, {"f": libm("rint"), "c": call("km::complex_rint")}), np.rint)
+_RINT = define(Operation("rint", np.rint, {"f": libm("rint"), "c": call("km::complex_rint")}, derivative="0"), np.rint)
 
 
 def _fold_round(number: Any, digits: Any) -> float:
@@ -171,7 +190,7 @@ def _power_of_ten(exponent: Any) -> float:
     return math.prod([10.0] * min(abs(int(exponent)), 309), start=1.0)
 
 
-_ROUND_DECIMAL = Operation("round_decimal", _fold_round, {"f": call("km::round_decimal")}, count=INT)
+_ROUND_DECIMAL = Operation("round_decimal", _fold_round, {"f": call("km::round_decimal")}, count=INT, derivative="0; 0")
 _ROUND_INTEGER = Operation(
     "round_integer", _round_integer, {"i": call("km::round_integer")}, exact=_round_integer, grows=True
 )
@@ -218,8 +237,10 @@ def _numpy_round(context: Context, a: ir.Expr, decimals: ir.Expr | None = None) 
     return _round_scaled(context, a, *as_index(context, (decimals or constant(0),)))
 
 
-_LDEXP = Operation("ldexp", np.ldexp, {"f": libm("ldexp")}, count=I32)
-_MANTISSA = Operation("mantissa", lambda x: math.frexp(x)[0], {"f": call("km::mantissa")})
+_LDEXP = Operation("ldexp", np.ldexp, {"f": libm("ldexp")}, count=I32, derivative="ldexp(d, y); 0")
+_MANTISSA = Operation(
+    "mantissa", lambda x: math.frexp(x)[0], {"f": call("km::mantissa")}, derivative="ldexp(d, -exponent(x))"
+)
 _EXPONENT = Operation("exponent", lambda x: math.frexp(x)[1], {"f": call("km::exponent")}, result=lambda _: I32)
 
 

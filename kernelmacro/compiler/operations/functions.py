@@ -52,59 +52,64 @@ def _in_double(python: Callable[..., Any] | None, ieee: Callable[..., Any]) -> C
     return fold
 
 
-def _function(name: str, ufunc: np.ufunc, *, complex_too: bool = False, fast: bool = False) -> Operation:
+def _function(name: str, ufunc: np.ufunc, derivative: str, complex_too: bool = False, fast: bool = False) -> Operation:
     """A function that has one name in C and in `math`. `fast` ones have an approximate form."""
     fold = _in_double(getattr(math, name, None), ufunc)
     forms: Forms = {"f": _real_form(name), **({"c": call(f"km::complex_{name}")} if complex_too else {})}
-    refine = _approximate(name, fold) if fast else None
-    return define(Operation(name, fold, forms, refine=refine), ufunc, math_name=name)
+    refine = _approximate(name, fold, derivative) if fast else None
+    return define(Operation(name, fold, forms, refine=refine, derivative=derivative), ufunc, math_name=name)
 
 
-def _approximate(name: str, fold: Callable[..., Any]) -> Callable[[Context, ir.Expr], ir.Expr | None]:
-    operation = Operation(f"fast_{name}", fold, {"f": call(f"km::fast_{name}")})
+def _approximate(name: str, fold: Callable[..., Any], derivative: str) -> Callable[[Context, ir.Expr], ir.Expr | None]:
+    derivative = derivative.replace("sin(", "fast_sin(").replace("cos(", "fast_cos(")
+    operation = Operation(f"fast_{name}", fold, {"f": call(f"km::fast_{name}")}, derivative=derivative)
     return lambda context, value: operation(value) if is_fast(context, "approx", value) else None
 
 
-_function("sqrt", np.sqrt, complex_too=True, fast=True)
-_function("cbrt", np.cbrt)
-_function("exp", np.exp, complex_too=True, fast=True)
-_function("exp2", np.exp2, complex_too=True, fast=True)
-_function("expm1", np.expm1, complex_too=True)
-_LOG = _function("log", np.log, complex_too=True, fast=True)
-_LOG2 = _function("log2", np.log2, complex_too=True, fast=True)
-_LOG10 = _function("log10", np.log10, complex_too=True, fast=True)
-_function("log1p", np.log1p, complex_too=True)
-SIN = _function("sin", np.sin, complex_too=True, fast=True)
-_function("cos", np.cos, complex_too=True, fast=True)
-_function("tan", np.tan, complex_too=True, fast=True)
-_function("asin", np.arcsin, complex_too=True)
-_function("acos", np.arccos, complex_too=True)
-_function("atan", np.arctan, complex_too=True)
-_function("sinh", np.sinh, complex_too=True)
-_function("cosh", np.cosh, complex_too=True)
-_function("tanh", np.tanh, complex_too=True, fast=True)
-_function("asinh", np.arcsinh, complex_too=True)
-_function("acosh", np.arccosh, complex_too=True)
-_function("atanh", np.arctanh, complex_too=True)
-ATAN2 = _function("atan2", np.arctan2)
-_HYPOT = _function("hypot", np.hypot)
-define(Operation("logaddexp", _in_double(None, np.logaddexp), {"f": call("km::logaddexp")}), np.logaddexp)
-define(Operation("logaddexp2", _in_double(None, np.logaddexp2), {"f": call("km::logaddexp2")}), np.logaddexp2)
+_function("sqrt", np.sqrt, "d / (2 * r)", complex_too=True, fast=True)
+_function("cbrt", np.cbrt, "d / (3 * r * r)")
+_function("exp", np.exp, "d * r", complex_too=True, fast=True)
+_function("exp2", np.exp2, "d * r * ln2", complex_too=True, fast=True)
+_function("expm1", np.expm1, "d * exp(x)", complex_too=True)
+_LOG = _function("log", np.log, "d / x", complex_too=True, fast=True)
+_LOG2 = _function("log2", np.log2, "d / (x * ln2)", complex_too=True, fast=True)
+_LOG10 = _function("log10", np.log10, "d / (x * ln10)", complex_too=True, fast=True)
+_function("log1p", np.log1p, "d / (1 + x)", complex_too=True)
+SIN = _function("sin", np.sin, "d * cos(x)", complex_too=True, fast=True)
+_function("cos", np.cos, "-d * sin(x)", complex_too=True, fast=True)
+_function("tan", np.tan, "d * (1 + r * r)", complex_too=True, fast=True)
+_function("asin", np.arcsin, "d / (sqrt(1 - x) * sqrt(1 + x))", complex_too=True)
+_function("acos", np.arccos, "-d / (sqrt(1 - x) * sqrt(1 + x))", complex_too=True)
+_function("atan", np.arctan, "d / (1 + x * x)", complex_too=True)
+_function("sinh", np.sinh, "d * cosh(x)", complex_too=True)
+_function("cosh", np.cosh, "d * sinh(x)", complex_too=True)
+_function("tanh", np.tanh, "d * (1 - r * r)", complex_too=True, fast=True)
+_function("asinh", np.arcsinh, "d / sqrt(1 + x * x)", complex_too=True)
+_function("acosh", np.arccosh, "d / (sqrt(x - 1) * sqrt(x + 1))", complex_too=True)
+_function("atanh", np.arctanh, "d / ((1 - x) * (1 + x))", complex_too=True)
+ATAN2 = _function(
+    "atan2", np.arctan2, "d * over(over(y, hypot(x, y)), hypot(x, y)); -d * over(over(x, hypot(x, y)), hypot(x, y))"
+)
+_HYPOT = _function("hypot", np.hypot, "d * over(x, r); d * over(y, r)")
+
+for _ufunc, _power in ((np.logaddexp, "exp"), (np.logaddexp2, "exp2")):
+    _name, _share = _ufunc.__name__, f"where(x == y, d / 2, d / (1 + {_power}({{}})))"  # which suits two infinities too
+    _shares = f"{_share.format('y - x')}; {_share.format('x - y')}"
+    define(Operation(_name, _in_double(None, _ufunc), {"f": call(f"km::{_name}")}, derivative=_shares), _ufunc)
 
 
 def _gamma_at_its_edges(x: float) -> float:
     return math.nan if x < 0 and (x == -math.inf or x.is_integer()) else math.copysign(math.inf, x)
 
 
-for _python, _c_name, _edges in (
-    (math.erf, "erf", np.positive),
-    (math.erfc, "erfc", np.positive),
-    (math.gamma, "tgamma", _gamma_at_its_edges),
-    (math.lgamma, "lgamma", lambda x: math.inf),
+for _python, _c_name, _edges, _slope in (
+    (math.erf, "erf", np.positive, "d * (2 / pi**0.5) * exp(-x * x)"),
+    (math.erfc, "erfc", np.positive, "d * (-2 / pi**0.5) * exp(-x * x)"),
+    (math.gamma, "tgamma", _gamma_at_its_edges, "d * r * digamma(x)"),
+    (math.lgamma, "lgamma", lambda x: math.inf, "d * digamma(x)"),
 ):
-    define(
-        Operation(_c_name, _in_double(_python, _edges), {"f": _real_form(_c_name)}), math_name=_python.__name__, arity=1
-    )
+    _row = Operation(_c_name, _in_double(_python, _edges), {"f": _real_form(_c_name)}, derivative=_slope)
+    define(_row, math_name=_python.__name__, arity=1)
 
 
 def _logarithm(operation: Operation, function: Callable[[int], float]) -> Callable[[Context, ir.Expr], ir.Expr]:
@@ -181,8 +186,11 @@ def _narrow_fma(op: ir.Op, operands: Sequence[Code]) -> Code:
 
 
 _FUSED: Forms = {"f": libm("fma"), "h": _narrow_fma}
-RULES["fma"] = rule_of(define(Operation("fma", _fold_fma, _FUSED), math_name="fma", arity=3), as_real, 3)
-_RSQRT = Operation("rsqrt", _in_double(None, lambda x: 1 / np.sqrt(x)), {"f": call("km::rsqrt")})
+_FMA = Operation("fma", _fold_fma, _FUSED, derivative="d * y; d * x; d")
+RULES["fma"] = rule_of(define(_FMA, math_name="fma", arity=3), as_real, 3)
+_RSQRT = Operation(
+    "rsqrt", _in_double(None, lambda x: 1 / np.sqrt(x)), {"f": call("km::rsqrt")}, derivative="d * (-0.5 * r * r * r)"
+)
 RULES["rsqrt"] = rule_of(_RSQRT, as_real, 1)
 
 

@@ -55,6 +55,10 @@ class Operation:
     `refine(context, *operands)` adds the checks, and may give a cheaper or a stricter expression in its place.
     `result` gives the result's type from the operands'. `count` is the type of a last operand that differs from it.
     If `modular`, it needs only the low 64 bits of a wider constant. If it `grows`, it may take an `int` past 64 bits.
+
+    `derivative` has a formula for each operand, with `;` between them: the change in the result `r`, if the operand
+    (`x`, `y` or `z`) changes by `d`. Without one, a float that matters cannot pass through. An operation that is not
+    holomorphic has a `complex_derivative` too: those formulas, and then the ones for their adjoints.
     """
 
     def __init__(
@@ -69,7 +73,10 @@ class Operation:
         count: ScalarType | None = None,
         modular: bool = False,
         grows: bool = False,
+        derivative: str | None = None,
+        complex_derivative: tuple[str, str] | None = None,
     ) -> None:
+        self.derivative, self.complex_derivative = derivative, complex_derivative
         self.name, self.fold, self.exact, self.refine = name, fold, exact, refine
         self.forms = {letter: form for letters, form in forms.items() for letter in letters}
         self.result, self.count, self.modular, self.grows = result, count, modular, grows or modular

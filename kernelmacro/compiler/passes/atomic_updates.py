@@ -44,7 +44,7 @@ def make_updates_atomic(kernel: ir.Kernel) -> ir.Kernel:
         checks, stuck = [ir.Check(stuck[0].store.span, fact, "value", "ValueError", message) for fact in added], []
     errors = [_no_atomic(update) for update in stuck] or ([_race(race)] if race else [])
     lints = [(level, _lint(each)) for each in atomic if (level := each.function.lint_levels[LINT]) != "allow"]
-    kernel = replace(kernel, unread_axes=decision.unread_axes(atomic))
+    kernel = replace(kernel, unread_axes=kernel.unread_axes or decision.unread_axes(atomic))
     if atomic and not errors:
         kernel = with_atomics(kernel, atomic, decision.deferrable(atomic))
     function = replace(kernel.function, body=checks + kernel.function.body)
