@@ -220,10 +220,13 @@ def _extremes(
     It gives `np.minimum`, and the same for a bound and a float to be clipped.
     """
 
+    def keeping_the_second(a: Any, b: Any) -> Any:
+        return a if a != a or beats(a, b) else b
+
     def preferring_nan(a: Any, b: Any) -> Any:
         if a.dtype.kind == "c" or a.dtype.itemsize == 2:  # of two equal zeros, NumPy keeps the first only for these
             return a if a != a or not (b != b or beats(b, a)) else b
-        return a if a != a or beats(a, b) else b
+        return keeping_the_second(a, b)
 
     def preferring_numbers(a: Any, b: Any) -> Any:
         if a == b == 0 and a.dtype.kind != "c":  # CUDA puts -0.0 below 0.0
@@ -236,7 +239,7 @@ def _extremes(
     forms: Forms = {"b": logic, "iu": python, "f": numpy, "h": narrow, "c": first}
     row = partial(Operation, derivative=_OF_THE_CHOSEN)
     integers = define(row(f"{name}imum", preferring_nan, forms, exact=pick), getattr(np, f"{name}imum"))
-    clipping = Operation(f"clipping_{name}imum", preferring_nan, {"fh": numpy}, derivative=_OF_A_BOUND)
+    clipping = Operation(f"clipping_{name}imum", keeping_the_second, {"fh": numpy}, derivative=_OF_A_BOUND)
     forms = {"biu": Composed(integers.apply), "fc": call(f"km::f{name}")}
     define(row(f"f{name}", preferring_numbers, forms), getattr(np, f"f{name}"))
     builtin = row(name, lambda a, b: b if beats(b, a) else a, {"biu": Composed(integers.apply), "fhc": python})
