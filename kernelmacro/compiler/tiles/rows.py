@@ -26,6 +26,8 @@ def _define(names: str, signature: str, effects: Effect, feature: str = "", **mo
 # The C++ of these is in native/gpu/tiles.h, which explains the operands.
 _define("shared_address", "*any -> u32", Effect.EXTERN)  # as hand-written code may, it keeps the pointer
 _define("pack_f16 pack_bf16", "f32, f32 -> u32", Effect.NONE, "mma_sm80")
+_define("opaque", "u32 -> u32", Effect.NONE)
+_define("opaque_pointer", "*any -> *any", Effect.NONE)
 _define("round_tf32", "f32 -> u32", Effect.NONE, "mma_sm80")
 _define("cp_async", "u32, *any, u32", _MEMORY, "cp_async", constants=(int,))
 _define("cp_async_commit", "", _MEMORY, "cp_async")

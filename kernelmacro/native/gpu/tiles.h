@@ -7,6 +7,18 @@ struct alignas(64) TensorMap { unsigned long long opaque[16]; };
 // helper: shared_address
 __device__ __forceinline__ unsigned shared_address(const void* p) { return (unsigned)__cvta_generic_to_shared(p); }
 
+// helper: opaque opaque_pointer
+// The compiler keeps the value as it is. It would otherwise mix it with what is added later, and compute both anew.
+__device__ __forceinline__ unsigned opaque(unsigned offset) { asm("" : "+r"(offset)); return offset; }
+template <class T> __device__ __forceinline__ T* opaque_pointer(T* p) { asm("" : "+l"(p)); return p; }
+
+// helper: flushing_exp2
+// Keeping a subnormal result would take three more instructions.
+__device__ __forceinline__ float flushing_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+
+// helper: flushing_exp
+__device__ __forceinline__ float flushing_exp(float x) { return km::flushing_exp2(x * 1.44269504f); }
+
 // helper: pack_f16
 __device__ __forceinline__ unsigned pack_f16(float low, float high) {
     unsigned r;

@@ -11,6 +11,7 @@ from kernelmacro.compiler.arrays.inlining import inlined
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.tiles import steps
+from kernelmacro.compiler.tiles.instructions import WARPGROUP_SIZE
 from kernelmacro.compiler.tiles.planning import memory, operands, producer
 from kernelmacro.compiler.tiles.planning.barriers import with_barriers
 from kernelmacro.compiler.tiles.planning.interior import with_interior_forms
@@ -25,6 +26,8 @@ from kernelmacro.compiler.tiles.splitting.encoding import decoded
 from kernelmacro.model.diagnostics import Span
 
 REGISTERS_OF_A_BLOCK, _MOST_REGISTERS = 1 << 16, 255
+_MOST_CONSUMERS = 512  # threads, beside a producer
+_RESERVED_BYTES = 1024  # of shared memory, by the system for each block
 _SPARE_REGISTERS = 24  # of a thread, for what is not an array
 
 
@@ -44,19 +47,15 @@ def planned(kernel: ir.Kernel) -> Plan:
     block = operands.without_repeats(values, block)
     order, quick = Order(values, block), operands.with_copies(values, threads, operands.out_of_loops(values, block))
     deepest = 1 if not steps.has(quick, Copy) else 4 if uses_wgmma(block) else 3
-    for stages in range(deepest, 0, -1):
-        plan = Plan(values, threads)
-        body = quick
-        if uses_wgmma(block) and threads <= 512:
+    # A block of few warps needs a second one beside it, more than it needs a third stage.
+    halves = [(stages, 2) for stages in range(deepest, 1, -1) if threads <= WARPGROUP_SIZE]
+    for stages, blocks in (*halves, *((stages, 1) for stages in range(deepest, 0, -1))):
+        plan, body = Plan(values, threads), quick
+        if uses_wgmma(block) and threads <= _MOST_CONSUMERS:
             body = producer.with_fetches(plan, body, stages, repeats=order.has_equal_tiles)
-            if plan.rings and any(
-                steps.has(each.body, ir.Check)
-                for each in steps.outer_statements(body)
-                if isinstance(each, steps.Node | steps.Alone)
-            ):
-                plan.stop = new_barriers("stop", 1)
         body = _with_places(plan, with_loads_first(plan, pipelined(plan, body, min(stages, 3))))
-        if _excess(plan, body, _SPARE_REGISTERS) is None:
+        is_small = blocks == 1 or blocks * (plan.shared_bytes + _RESERVED_BYTES) <= kernel.request.target.shared_bytes
+        if is_small and _excess(plan, body, _SPARE_REGISTERS) is None:
             break
     else:
         plan = Plan(values, threads)

@@ -21,8 +21,7 @@ from kernelmacro.compiler.tiles.polynomials import Polynomial, Values, in_memory
 from kernelmacro.model.types import I64
 
 _MANY = 16  # masks for a thread
-# A comparison holds if `sign * (right - left) >= least`.
-_ORDERS = {"less": (1, 1), "less_equal": (1, 0), "greater": (-1, 1), "greater_equal": (-1, 0)}
+_ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def with_interior_forms(plan: Plan, block: ir.Block, *, is_in_loop: bool = False) -> ir.Block:
@@ -95,7 +94,7 @@ def _both_forms(values: Values, statements: ir.Block) -> ir.Block:
 
 def _settled(values: Values, step: steps.Step) -> dict[ir.Expr, tuple[ir.Expr, ir.Expr]]:
     """Comparisons of the step's indices, each with an outcome, and a condition under which all points have that one."""
-    values, nodes, found = values.within(step.body), walk.nodes_in(step.body), {}
+    values, nodes, found = values.within(step.body), walk.nodes_in(step.body), dict[ir.Expr, tuple[ir.Expr, ir.Expr]]()
     # What is chosen in place of a computed value is the mask's filling.
     masking = {
         values.expanded(node.condition)
@@ -106,18 +105,23 @@ def _settled(values: Values, step: steps.Step) -> dict[ir.Expr, tuple[ir.Expr, i
     for test in (node for node in nodes if isinstance(node, ir.Op) and node.name in _ORDERS):
         if not ir.number_type(test.operands[0]).is_integer:
             continue
-        (sign, least), outcome = _ORDERS[test.name], values.expanded(test) not in masking
-        sign, least = (sign, least) if outcome else (-sign, 1 - least)
+        outcome = values.expanded(test) not in masking
         left, right = (values.polynomial(operand, exactly=True) for operand in test.operands)
-        margin, has_index = summed(summed({(): -least}, right, sign), left, -sign), False
+        margin, worst = summed(right, left, -1), dict[ir.Expr, ir.Expr]()
         for axis in step.axes:
             factor, rest = values.split(margin, axis.counter)
             if factor.keys() == {()}:
-                worst: Polynomial = {(): min(factor[()], 0) * ((axis.capacity or 1) - 1)}
-                margin, has_index = summed(rest, worst), True
-        if has_index and (used := values.variables(margin)) and inside.isdisjoint(used):
-            found[test] = ir.TRUE if outcome else ir.FALSE, less(-1, values.expression(margin, I64))
-    return found  # type: ignore[return-value]
+                is_first_worst = (factor[()] > 0) == (test.name.startswith("less") == outcome)
+                margin, end = rest, 0 if is_first_worst else (axis.capacity or 1) - 1
+                worst[axis.counter] = as_expr(end, ir.number_type(axis.counter))
+        condition = _at(values.expanded(test), worst)
+        if worst and values.variables(margin) and inside.isdisjoint(values.variables(margin)):
+            found[test] = (ir.TRUE, condition) if outcome else (ir.FALSE, ir.negation(condition))
+    return found
+
+
+def _at(value: ir.Expr, indices: dict[ir.Expr, ir.Expr]) -> ir.Expr:
+    return indices.get(value, value) if isinstance(value, ir.Var) else walk.map_children(value, lambda x: _at(x, indices))
 
 
 def _is_filling(value: ir.Expr) -> bool:

@@ -70,7 +70,12 @@ def with_fetches(plan: Plan, block: ir.Block, stages: int, *, repeats: bool) -> 
     knowledge = Knowledge(plan.values, block)
     if plan.kernel.request.wide or not knowledge.is_enough:
         return block
-    return _Fetcher(plan, knowledge, stages).block(block, min(stages, 2) if repeats else 1)
+    block = _Fetcher(plan, knowledge, stages).block(block, min(stages, 2) if repeats else 1)
+    if plan.rings and any(
+        steps.is_leaf(each) and steps.has([each], ir.Check) for each in steps.outer_statements(block)
+    ):
+        plan.stop = new_barriers("stop", 1)
+    return block
 
 
 def producers_part(plan: Plan, block: ir.Block) -> ir.Block:

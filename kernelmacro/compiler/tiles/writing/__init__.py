@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.ir import walk
+from kernelmacro.compiler.operations.spelling import call
+from kernelmacro.compiler.operations.table import Operation
 from kernelmacro.compiler.passes.dead_code import remove_dead_code
 from kernelmacro.compiler.passes.pointers import resolve_pointers
 from kernelmacro.compiler.tiles import steps
@@ -20,6 +22,9 @@ from kernelmacro.compiler.tiles.writing.products import ProductWriter, opcode
 from kernelmacro.model.targets import WARP_SIZE
 
 _PRODUCERS_REGISTERS, _MOST_CLAIMED = 40, 240
+_FLUSHING = {
+    f"fast_{name}": Operation(f"flushing_{name}", None, {"f": call(f"km::flushing_{name}")}) for name in ("exp", "exp2")
+}
 
 
 def share_among_threads(kernel: ir.Kernel) -> ir.Kernel:
@@ -37,7 +42,7 @@ def share_among_threads(kernel: ir.Kernel) -> ir.Kernel:
         tuple(sorted(plan.exchanges)),
     )
     parameters, body = (*kernel.arguments, *plan.tensor_maps.values()), [*context.opening.block, *context.builder.block]
-    function = replace(plan.kernel.function, parameters=parameters, body=body)
+    function = walk.map_expressions(replace(plan.kernel.function, parameters=parameters, body=body), _flushing)
     shared = (context.memory,) if plan.places else ()
     kernel = replace(
         kernel, function=function, over=(), indices=(), block=(threads, 1, 1), shared=shared, tiling=tiling
@@ -45,6 +50,15 @@ def share_among_threads(kernel: ir.Kernel) -> ir.Kernel:
     # With this, the assembler gives each thread all the registers that `setmaxnreg` counts on.
     kernel = replace(kernel, min_blocks=1) if plan.producer and plan.threads > WARPGROUP_SIZE else kernel
     return resolve_pointers(remove_dead_code(kernel))
+
+
+def _flushing(value: ir.Expr) -> ir.Expr:
+    value = walk.map_children(value, _flushing)
+    return (
+        replace(value, name=_FLUSHING[value.name].name)
+        if isinstance(value, ir.Op) and value.name in _FLUSHING
+        else value
+    )
 
 
 class _Writer:

@@ -81,6 +81,11 @@ class Context:
     def kept(self, value: Int) -> Int:
         return value if isinstance(value, int | ir.Var) else self.builder.temporary(value)
 
+    def opaque(self, value: ir.Expr) -> ir.Var:
+        name, result = "opaque_pointer" if isinstance(value.type, ir.Pointer) else "opaque", new_temporary(value.type)
+        self.builder.emit(ir.Intrinsic(self.builder.span, (result,), name, (value,)))
+        return result
+
     def exchanged(self, value: ir.Expr, bit: int) -> ir.Var:
         """The value of the lane that differs from this one in that bit."""
         result, arguments = new_temporary(value.type), (value, ir.Const(bit, INT), _EVERY_LANE)
@@ -164,15 +169,21 @@ class Context:
             add(self._start, *(term if isinstance(term, int) else as_expr(term, U32) for term in terms)), U32
         )
 
-    def offset(self, array: TileArray, row: Index, column: Index, lane: int = 0, *, unit: int = 1) -> tuple[Int, Int]:
-        """Where an element of a shared matrix lies, in elements times `unit`: a thread's part and a fixed one.
+    def element_address(self, array: TileArray, offset: tuple[Int, Int], slot: Int | None = None) -> ir.Expr:
+        """For an offset in two parts, as `offset` gives it."""
+        own, fixed = (mul(part, array.itemsize) for part in offset)
+        start = self.opaque(self.address(array, self.opaque(as_expr(own, U32)), slot=slot))
+        return as_expr(add(start, as_expr(fixed, U32)), U32)
+
+    def offset(self, array: TileArray, row: Index, column: Index, lane: int = 0) -> tuple[Int, Int]:
+        """Where an element of a shared matrix lies, in elements: a thread's part and a fixed one.
 
         `lane` is added to a column that is a multiple of a power of two above it.
         """
         (height, width), (*_, span, shift) = steps.dims_of(array), self.plan.places[array]
         if not span:
             fixed = add(mul(row.fixed, width), column.fixed, lane)
-            return mul(add(mul(row.of_thread, width), column.of_thread), unit), mul(fixed, unit)
+            return add(mul(row.of_thread, width), column.of_thread), fixed
         chunk, width, period = CHUNK // array.itemsize, span // array.itemsize, 8 << shift
         own_row = add(row.of_thread, mod(row.fixed, period))
         own_column = add(column.of_thread, mod(column.fixed, width), lane - lane % chunk)
@@ -181,7 +192,7 @@ class Context:
             mul(div(own_column, width), height * width), mul(own_row, width), xor(mod(own_column, width), pattern)
         )
         fixed = add(mul(div(column.fixed, width), height * width), mul(div(row.fixed, period), period * width))
-        return mul(own, unit), mul(add(fixed, lane % chunk), unit)
+        return own, add(fixed, lane % chunk)
 
     def scalar(self, node: ir.Expr) -> ir.Expr | None:
         """What stands for a tile's array outside the steps."""
@@ -199,4 +210,5 @@ def item(buffer: ir.Expr, index: Int) -> ir.Load:
 
 
 def address_in(buffer: ir.Expr, index: Int) -> ir.Expr:
-    return buffer if index == 0 else ir.Op("element_address", (buffer, as_expr(index)), buffer.type)
+    offset = as_expr(index) if isinstance(index, int) else index
+    return buffer if index == 0 else ir.Op("element_address", (buffer, offset), buffer.type)

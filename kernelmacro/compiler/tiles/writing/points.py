@@ -20,8 +20,8 @@ from kernelmacro.compiler.tiles.planning.placement import has_effects
 from kernelmacro.compiler.tiles.planning.plan import Copy
 from kernelmacro.compiler.tiles.polynomials import dependents, in_memory
 from kernelmacro.compiler.tiles.steps import TileArray
-from kernelmacro.compiler.tiles.writing.context import Context, Index, item
-from kernelmacro.model.types import BF16, F16, F32, U16, U32
+from kernelmacro.compiler.tiles.writing.context import Context, Index, address_in, item
+from kernelmacro.model.types import BF16, F16, F32, I32, I64, U16, U32
 
 _DIVISIONS = ("floor_divide", "remainder", "ceil_div", "fmod", "modular_power", "power")
 
@@ -187,10 +187,10 @@ class StepWriter:
         offset = add(*self._offset(array, point, axes))
         return replace(item(context.pointer(array), offset), type=place.type)
 
-    def _offset(self, array: TileArray, point: _Point, axes: tuple[int, ...], unit: int = 1) -> tuple[Int, Int]:
+    def _offset(self, array: TileArray, point: _Point, axes: tuple[int, ...]) -> tuple[Int, Int]:
         row = Index(self._starts[axes[0]], add(self._fixed(point, axes[0]), self._lane(point, axes[0])))
         column = Index(self._starts[axes[1]], self._fixed(point, axes[1]))
-        return self._context.offset(array, row, column, self._lane(point, axes[1]), unit=unit)
+        return self._context.offset(array, row, column, self._lane(point, axes[1]))
 
     def _at(self, body: ir.Block, point: _Point, renamed: dict[ir.Var, ir.Expr]) -> ir.Block:
         """The statements for one point. They get variables of their own, which are added to `renamed`."""
@@ -298,25 +298,37 @@ class StepWriter:
             for bit in bits:
                 context.assign(total, steps.combined(strict, step.operation, total, context.exchanged(total, bit)))
 
+    def _source(self, step: Copy, point: _Point) -> tuple[ir.Block, ir.Expr]:
+        """The statements that find where a run starts, and that address."""
+        load, found = step.last_store.value, dict[ir.Var, ir.Expr]()
+        assert isinstance(load, ir.Load)
+        source = ir.Var("source", load.pointer.type)
+        finding = [*step.body[:-1], ir.Assign(step.span, source, address_in(load.pointer, load.offset))]
+        stride, rest = self._values.split(self._values.address(load).offset, step.axes[0].counter)
+        if finding[1:] or step.axes[0].counter in self._values.variables(stride) | self._values.variables(rest):
+            return self._at(finding, point, found), found[source]
+        # Each row then takes one instruction, and no register.
+        self._builder.extend(self._at(finding, _Point({}, 0), found))
+        of = I64 if self._context.plan.kernel.request.wide else I32
+        rows = mul(as_expr(self._values.expression(stride, of), I64), as_expr(self._fixed(point, 0), I64))
+        return [], address_in(address_in(self._context.opaque(found[source]), rows), self._fixed(point, 1))
+
     def _copy(self, step: Copy, point: _Point) -> None:
         context, array, load = self._context, step.target, step.last_store.value
         assert isinstance(load, ir.Load)
-        source = ir.Var("source", load.pointer.type)
-        address = ir.Op("element_address", (load.pointer, load.offset), load.pointer.type)
-        finding = self._at([*step.body[:-1], ir.Assign(step.span, source, address)], point, renamed := {})  # type: ignore[var-annotated]
         size: Int = CHUNK
         if not self._has_whole_runs():
             size = mul(least(sub(self._rooms[1], self._fixed(point, 1)), self._run), array.itemsize)
         inside, given = self._is_inside(point, [0, 1]), ir.Var("given", U32)
         with context.when(self._is_in_array(point)):
-            if len(finding) == 1:
-                self._builder.extend(finding)
-                context.assign(given, select(inside, as_expr(size, U32), as_expr(0, U32)))
-            else:
-                context.assign(renamed[source], self._values.address(load).root)
+            finding, source = self._source(step, point)
+            if isinstance(source, ir.Var) and finding:
+                context.assign(source, self._values.address(load).root)
                 context.assign(given, as_expr(0, U32))
                 with context.when(inside), context.surviving_faults():
                     self._builder.extend(finding)
                     context.assign(given, as_expr(size, U32))
-            to = context.address(array, *self._offset(array, point, (0, 1), array.itemsize), slot=step.slot)
-            context.call("cp_async", to, renamed[source], given, constants=[CHUNK])
+            else:
+                context.assign(given, select(inside, as_expr(size, U32), as_expr(0, U32)))
+            to = context.element_address(array, self._offset(array, point, (0, 1)), step.slot)
+            context.call("cp_async", to, source, given, constants=[CHUNK])

@@ -79,16 +79,16 @@ class ProductWriter:
         count, lane = into.count if side else form.a_registers, context.lane
         is_transposed = self._product.transposed[side]
 
-        def offset(across: Index, along: Index, unit: int) -> tuple[Int, Int]:
+        def offset(across: Index, along: Index) -> tuple[Int, Int]:
             across = Index(add(outer.of_thread, across.of_thread), add(outer.fixed, across.fixed))
             along = Index(along.of_thread, add(mul(step, form.k), along.fixed))
-            return context.offset(array, *((along, across) if is_transposed else (across, along)), unit=unit)
+            return context.offset(array, *((along, across) if is_transposed else (across, along)))
 
         if array.itemsize > 2:
             for register in range(count):
                 tile, value = divmod(register, form.b_registers) if side else (0, register)
                 outward, deep = form.b_element(0, value)[::-1] if side else form.a_element(0, value)
-                place = add(*offset(Index(div(lane, 4), outward + 8 * tile), Index(mod(lane, 4), deep), 1))
+                place = add(*offset(Index(div(lane, 4), outward + 8 * tile), Index(mod(lane, 4), deep)))
                 number: ir.Expr = item(context.pointer(array), place)
                 if form.a == "tf32":
                     (number,) = context.builder.intrinsic("round_tf32", [number], [U32])
@@ -103,7 +103,7 @@ class ProductWriter:
         )
         across = Index(add(mul(eights, 8), 0 if is_transposed else row))
         along = Index(add(mul(chunk, CHUNK // array.itemsize), row if is_transposed else 0))
-        address = context.address(array, *offset(across, along, array.itemsize))
+        address = context.element_address(array, offset(across, along))
         context.call(rows.ldmatrix(count, is_transposed), address_in(into, start), address)
 
     def _with_wgmma(self) -> None:
