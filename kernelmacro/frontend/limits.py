@@ -17,6 +17,7 @@ MAX_FUNCTIONS = 2_000  # specialisations of device functions, in one instance
 MAX_TABLE_ELEMENTS = 1 << 20
 MAX_ARRAY_ELEMENTS = 1 << 10  # of an array that a thread computes and holds
 MAX_TILE_ELEMENTS = 1 << 16  # the same in a tile kernel: as many as a block has registers
+SMALLER_TILE = "make the tile smaller, or work on a part at a time with `km.tiles`"
 
 MAX_CONSTANT_BITS = 1 << 20
 MAX_CONSTANT_ELEMENTS = 1 << 24

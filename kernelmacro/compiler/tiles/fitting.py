@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.tiles.planning import TooLarge, planned
 from kernelmacro.compiler.tiles.writing import share_among_threads
+from kernelmacro.frontend.limits import SMALLER_TILE
 from kernelmacro.model.diagnostics import CompileError, Diagnostic
 from kernelmacro.model.instance import Request
 
@@ -25,8 +27,21 @@ def fitted(kernel: ir.Kernel, compiled: Callable[[Request], ir.Kernel]) -> ir.Ke
         if request.variant.bounds:  # rows that cannot be held after all are streamed
             unbounded = compiled(request._replace(variant=request.variant._replace(bounds=())))
             return replace(fitted(unbounded, compiled), request=request)
-        remedy = _smaller_tile(kernel, compiled) or _smaller_array(excess.array)
+        sizes = (tuple(map(str, each)) for each in _halved(kernel.tile))
+        remedy = _smaller_tile(request, sizes, compiled) or _smaller_array(excess.array)
         raise CompileError([Diagnostic(excess.span, excess.problem, remedy)]) from None
+
+
+def with_a_size(error: CompileError, request: Request, compiled: Callable[[Request], ir.Kernel]) -> CompileError:
+    """For an array that lowering refuses to hold. Only the formulas of the tile's sizes are then known."""
+    sizes = (
+        tuple(each if each == "None" else f"({each} - 1) // {2 << halvings} + 1" for each in request.options.tile or ())
+        for halvings in itertools.count()
+    )
+    remedy = _smaller_tile(request, sizes, compiled) or SMALLER_TILE
+    return CompileError(
+        [each._replace(remedy=remedy) if each.remedy == SMALLER_TILE else each for each in error.diagnostics]
+    )
 
 
 def _halved(sizes: Sequence[int | None]) -> Iterator[list[int | None]]:
@@ -36,14 +51,14 @@ def _halved(sizes: Sequence[int | None]) -> Iterator[list[int | None]]:
         yield sizes
 
 
-def _smaller_tile(kernel: ir.Kernel, compiled: Callable[[Request], ir.Kernel]) -> str | None:
-    request = kernel.request
-    if len(kernel.tile) != len(request.options.tile or ()):
-        return None
-    for _, sizes in zip(range(_MOST_TRIALS), _halved(kernel.tile), strict=False):
-        with suppress(TooLarge, CompileError):
-            planned(compiled(request._replace(options=request.options._replace(tile=tuple(map(str, sizes))))))
-            return f"`tile={tuple(sizes) if len(sizes) > 1 else sizes[0]}` fits"
+def _smaller_tile(
+    request: Request, sizes: Iterable[tuple[str, ...]], compiled: Callable[[Request], ir.Kernel]
+) -> str | None:
+    for tile in itertools.islice(sizes, _MOST_TRIALS):
+        if len(tile) == len(request.options.tile or ()):
+            with suppress(TooLarge, CompileError):
+                found = planned(compiled(request._replace(options=request.options._replace(tile=tile)))).kernel.tile
+                return f"`tile={found if len(found) > 1 else found[0]}` fits"
     return None
 
 

@@ -68,6 +68,8 @@ def _of_tiles(frame: Frame, left: AnyArray, right: AnyArray, of: ScalarType) -> 
     result = [sweeps.lengths_of(frame, left)[-2], sweeps.lengths_of(frame, right)[-1]]
     with frame.writing([]) as checks:
         stacks, batch = broadcasting.together(frame, stacks)
+    if all(count.capacity and count.constant is None for count in result) and not frame.unit.request.variant.bounds:
+        sweeps.require_room(frame, [count.capacity for count in result], "this product")  # both its axes are tiles
     if not sweeps.can_hold(frame, capacities := [count.capacity for count in (*batch, *result)]):
         return None
     frame.extend(checks)

@@ -18,7 +18,7 @@ from kernelmacro.compiler.operations import equals
 from kernelmacro.compiler.operations.constant_tables import folded_load
 from kernelmacro.compiler.operations.table import typed
 from kernelmacro.frontend.items import NotUsable
-from kernelmacro.frontend.limits import MAX_ARRAY_ELEMENTS, MAX_TILE_ELEMENTS
+from kernelmacro.frontend.limits import MAX_ARRAY_ELEMENTS, MAX_TILE_ELEMENTS, SMALLER_TILE
 from kernelmacro.model.types import INT, ScalarType, TypeVariable
 
 Indices: TypeAlias = Sequence[ir.Expr]
@@ -175,7 +175,7 @@ def require_room(frame: Frame, capacities: Sequence[int | None], what: str) -> t
     if not can_hold(frame, known):
         message = f"{what} has {math.prod(known):,} elements, and registers hold at most {most_elements(frame):,}"
         if frame.unit.in_tiles:
-            raise NotUsable(message, "make the tile smaller, or work on a part at a time with `km.tiles`")
+            raise NotUsable(message, SMALLER_TILE)
         raise NotUsable(message, "work on a smaller part at a time, or in a `MutArray` or a `km.local` array")
     return known
 

@@ -15,10 +15,9 @@ from kernelmacro.compiler.arrays.rewriting import substituted
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.operations.table import both
 from kernelmacro.compiler.tiles import steps
-from kernelmacro.compiler.tiles.integers import as_expr, equal, less, plain
+from kernelmacro.compiler.tiles.integers import as_expr, equal, plain, sub
 from kernelmacro.compiler.tiles.planning.plan import Copy, Plan
-from kernelmacro.compiler.tiles.polynomials import Polynomial, Values, in_memory, summed
-from kernelmacro.model.types import I64
+from kernelmacro.compiler.tiles.polynomials import Values, in_memory, summed
 
 _MANY = 16  # masks for a thread
 _ORDERS = ("less", "less_equal", "greater", "greater_equal")
@@ -84,9 +83,10 @@ def _both_forms(values: Values, statements: ir.Block) -> ir.Block:
     def inner(step: ir.Statement) -> ir.Statement:
         if not isinstance(step, steps.Step):
             return step
+        step = replace(step, axes=tuple(map(whole, step.axes)))
         known = {test: outcome for test, (outcome, condition) in _settled(values, step).items() if holds(condition)}
         body = steps.with_values(step.body, lambda node: known.get(node) if isinstance(node, ir.Op) else None)
-        return replace(step, axes=tuple(map(whole, step.axes)), body=body)
+        return replace(step, body=body)
 
     interior = substituted(list(map(inner, statements)), {})
     return [ir.If(statements[0].span, reduce(both, conditions), interior, statements)] if conditions else statements
@@ -112,7 +112,7 @@ def _settled(values: Values, step: steps.Step) -> dict[ir.Expr, tuple[ir.Expr, i
             factor, rest = values.split(margin, axis.counter)
             if factor.keys() == {()}:
                 is_first_worst = (factor[()] > 0) == (test.name.startswith("less") == outcome)
-                margin, end = rest, 0 if is_first_worst else (axis.capacity or 1) - 1
+                margin, end = rest, 0 if is_first_worst else sub(values.expanded(axis.length), 1)
                 worst[axis.counter] = as_expr(end, ir.number_type(axis.counter))
         condition = _at(values.expanded(test), worst)
         if worst and values.variables(margin) and inside.isdisjoint(values.variables(margin)):
@@ -121,7 +121,9 @@ def _settled(values: Values, step: steps.Step) -> dict[ir.Expr, tuple[ir.Expr, i
 
 
 def _at(value: ir.Expr, indices: dict[ir.Expr, ir.Expr]) -> ir.Expr:
-    return indices.get(value, value) if isinstance(value, ir.Var) else walk.map_children(value, lambda x: _at(x, indices))
+    return (
+        indices.get(value, value) if isinstance(value, ir.Var) else walk.map_children(value, lambda x: _at(x, indices))
+    )
 
 
 def _is_filling(value: ir.Expr) -> bool:

@@ -37,12 +37,12 @@ def split_into_steps(kernel: ir.Kernel) -> ir.Kernel:
         return is_direct and not units.is_narrow(product) and splitter.is_parallel(product)
 
     block = Accumulator(values, block, whole, can_add).block(block)
-    products = Products(splitter, block)
+    splitter.emit_product = Products(splitter, block).emit
 
     def split(statement: ir.Statement) -> ir.Block:
         builder = Builder(statement.span, [], checked=False, strict_math=kernel.request.options.strict_math)
         if isinstance(statement, ir.Product):
-            products.emit(builder, statement)
+            splitter.emit_product(builder, statement)
         else:
             splitter.emit(builder, statement, fills=statement in whole)
         return builder.block

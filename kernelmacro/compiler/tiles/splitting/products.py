@@ -84,7 +84,15 @@ class Products:
         """Strips are read from shared memory. That takes least room if the operand is computed whole first."""
         if not (held := self._held(side.body, (side.axis, depth))):
             return side
-        axes = [(side.axis, depth._replace(capacity=capacity_of(depth)))[axis] for axis in held[0][1]]
+        axes = side.axis, depth._replace(capacity=capacity_of(depth))
+        return self._in_array(builder, side, [axes[axis] for axis in held[0][1]])
+
+    def _in_strip(self, builder: Builder, side: _Side, depth: ir.Axis, indices: dict[ir.Var, ir.Expr]) -> _Side:
+        """The operand's part of one strip. A product inside it is computed first."""
+        side, axes = side._replace(body=substituted(side.body, indices)), [side.axis, depth]
+        return self._in_array(builder, side, axes) if self._splitter.has_product(axes, side.body) else side
+
+    def _in_array(self, builder: Builder, side: _Side, axes: list[ir.Axis]) -> _Side:
         value = units.given(side.body)
         array = steps.new_array("operand", ir.number_type(value), steps.capacities(axes))
         place = steps.element(array, counters(axes))
@@ -133,7 +141,7 @@ class Products:
             depth = (kept[0] if kept else depth)._replace(capacity=size)
             spans = [max(SPANS), math.gcd(max(SPANS), form.n * itemsize if unit.is_wgmma and transposed[1] else 0)]
             operands = [
-                self._operand(side._replace(body=substituted(side.body, indices)), depth, is_transposed=flip, span=span)
+                self._operand(self._in_strip(builder, side, depth, indices), depth, is_transposed=flip, span=span)
                 for side, flip, span in zip(sides, transposed, spans, strict=True)
             ]
             if stays:
@@ -173,10 +181,10 @@ class Products:
             depth = (kept[0] if kept else depth)._replace(capacity=size)
             term, axes, factors = ir.Var("term", INT), steps.whole_axes((rows, columns)), []
             for side, flip, axis in zip(sides, transposed, axes, strict=True):
-                body = substituted(side.body, indices)
-                emit_step(
-                    builder, operand := self._operand(side._replace(body=body), depth, is_transposed=flip, span=0)
+                operand = self._operand(
+                    self._in_strip(builder, side, depth, indices), depth, is_transposed=flip, span=0
                 )
+                emit_step(builder, operand)
                 factors.append(
                     cast(steps.element(operand.target, (axis.counter, term)[:: -1 if flip else 1]), unit.sums)
                 )

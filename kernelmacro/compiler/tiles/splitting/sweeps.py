@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TypeAlias
@@ -18,7 +18,8 @@ from kernelmacro.compiler.operations.table import cast
 from kernelmacro.compiler.tiles import steps
 from kernelmacro.compiler.tiles.integers import add, as_expr, least, plain, power_below, sub
 from kernelmacro.compiler.tiles.polynomials import Values, in_memory
-from kernelmacro.compiler.tiles.splitting.units import POINTS_FOR_A_THREAD
+from kernelmacro.compiler.tiles.splitting import streamed
+from kernelmacro.compiler.tiles.splitting.units import MOST_POINTS, POINTS_FOR_A_THREAD
 from kernelmacro.compiler.tiles.steps import capacity_of, counters
 from kernelmacro.model.types import C64, C128, F32, F64, INT, ScalarType
 
@@ -60,6 +61,8 @@ def emit_step(builder: Builder, step: steps.Step) -> None:
 
 
 class Splitter:
+    emit_product: Callable[[Builder, ir.Product], None]
+
     def __init__(self, values: Values, block: ir.Block, threads: int) -> None:
         self.values, self.threads = values, threads
         self._writes = _write_counts(block)
@@ -68,6 +71,13 @@ class Splitter:
         """One that keeps a cursor from point to point is left to a single thread."""
         own = _write_counts([each for block in walk.blocks(sweep) for each in block])
         return all(self._writes[variable] <= count for variable, count in own.items())
+
+    def product_in(self, axes: Axes, opening: ir.Block, sweep: ir.Statement) -> ir.Product | None:
+        product = streamed.as_product(axes, opening, sweep)
+        return product if product and self.is_parallel(product) else None
+
+    def has_product(self, axes: Axes, body: ir.Block) -> bool:
+        return any(self.product_in(axes, body[:position], each) for position, each in enumerate(body))
 
     def emit(self, builder: Builder, statement: ir.Statement, *, fills: bool = False) -> None:
         if (
@@ -88,7 +98,11 @@ class Splitter:
                 self.emit(builder, statement)
             return
         nested = self._nested(axes, body)
-        sizes = self._sizes([*axes, *(nested[0].axes if nested else ())], body)[: len(axes)]
+        if nested and self.has_product(axes, body):
+            sums = min(4 * POINTS_FOR_A_THREAD * self.threads, MOST_POINTS)
+            sizes = streamed.strip_sizes(axes, max(sums, _largest_array(body)))
+        else:
+            sizes = self._sizes([*axes, *(nested[0].axes if nested else ())], body)[: len(axes)]
         if 1 in sizes or sizes != list(map(capacity_of, axes)):
             is_whole = all(size == capacity_of(axis) for axis, size in zip(axes, sizes, strict=True))
             with strips(builder, axes, sizes) as (kept, indices):
@@ -143,6 +157,9 @@ class Splitter:
 
     def _reduced(self, builder: Builder, outer: Axes, opening: ir.Block, sweep: ir.Reduce) -> ir.Expr:
         """The result for a point of the outer axes."""
+        if product := self.product_in(outer, opening, sweep):
+            self.emit_product(builder, product)
+            return steps.element(product.target, counters(outer))
         body, of = [*opening, *sweep.body], sweep.identity.type
         sizes = self._sizes(sweep.axes, body, math.prod(steps.capacities(outer)))
         cut = [n for n, axis in enumerate(sweep.axes) if sizes[n] != capacity_of(axis)]
@@ -192,10 +209,8 @@ class Splitter:
     def _sizes(self, axes: Axes, body: ir.Block, outer_points: int = 1) -> list[int]:
         """The size of a strip along each axis."""
         most = [capacity_of(axis) for axis in axes]
-        arrays = [place.pointer for place in (*steps.stores_in(body), *steps.loads_in(body))]
-        held = max((math.prod(steps.dims_of(each)) for each in arrays if steps.is_array(each)), default=0)
         wanted = POINTS_FOR_A_THREAD * self.threads
-        room = max(max(2 * wanted, held) // outer_points, 1)
+        room = max(max(2 * wanted, _largest_array(body)) // outer_points, 1)
         if None not in most and math.prod(size or 0 for size in most) <= room:
             return [size or 1 for size in most]
         found = self.values.within(body).contiguous(axes, body, in_memory(body))
@@ -229,6 +244,11 @@ class Splitter:
             if not (values.variables(offset) | set(walk.variables(root))).isdisjoint({*own, *counters(axes)}):
                 return True
         return False
+
+
+def _largest_array(body: ir.Block) -> int:
+    arrays = [place.pointer for place in (*steps.stores_in(body), *steps.loads_in(body))]
+    return max((math.prod(steps.dims_of(each)) for each in arrays if steps.is_array(each)), default=0)
 
 
 def _write_counts(block: ir.Block) -> Counter[ir.Var]:

@@ -17,7 +17,7 @@ from kernelmacro.model.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32
 POINTS_FOR_A_THREAD = 16  # of a step whose size the compiler chooses
 MOST_POINTS = 1 << 14  # of a sweep over whole rows that are then held in registers
 _STREAMED_POINTS = 1 << 12
-_NARROWEST = 8  # a product with fewer rows or columns is a plain reduction
+NARROWEST = 8  # a product with fewer rows or columns is a plain reduction
 _WIDEST_WGMMA = 256
 _PTX = {F16: "f16", BF16: "bf16", F8E4M3: "e4m3", F8E5M2: "e5m2", I8: "s8", U8: "u8", I32: "s32", F64: "f64"}
 _BYTES, _QUARTERS = {I8, U8}, {F8E4M3, F8E5M2}
@@ -59,7 +59,7 @@ def shape_of(product: ir.Product) -> tuple[int, int]:
 
 
 def is_narrow(product: ir.Product) -> bool:
-    return min(shape_of(product)) < _NARROWEST
+    return min(shape_of(product)) < NARROWEST
 
 
 def _candidates(product: ir.Product, own: tuple[ScalarType, ScalarType]) -> Iterator[Unit]:
