@@ -32,6 +32,7 @@ from kernelmacro.compiler.passes.temporaries import merge_temporaries
 from kernelmacro.compiler.passes.wide_accesses import widen_accesses
 from kernelmacro.compiler.vectorise import split_interior
 from kernelmacro.frontend.items import KernelItem
+from kernelmacro.frontend.limits import SMALLER_TILE
 from kernelmacro.model.derivatives import Derivation, derived_signature
 from kernelmacro.model.diagnostics import LINT_DEFAULTS, CompileError, Diagnostic
 from kernelmacro.model.instance import Instance, Lint, Request
@@ -67,7 +68,11 @@ def _tile_threads(kernel: ir.Kernel) -> ir.Kernel:
         return kernel
     from kernelmacro.compiler.tiles.fitting import fitted
 
-    return fitted(kernel, lambda request: _compiled(request, "checks_left")[0])
+    return fitted(kernel, _before_threads)
+
+
+def _before_threads(request: Request) -> ir.Kernel:
+    return _compiled(request, "checks_left")[0]
 
 
 PASSES = (
@@ -96,7 +101,14 @@ PASSES = (
 def specialise(request: Request) -> Instance:
     """Raises CompileError for the kernel's mistakes, and for its lints at `deny`."""
     with frontend.deep_recursion():
-        kernel, warnings = _compiled(request, PASSES[-1].name)
+        try:
+            kernel, warnings = _compiled(request, PASSES[-1].name)
+        except CompileError as error:
+            if not request.target.on_gpu or all(each.remedy != SMALLER_TILE for each in error.diagnostics):
+                raise
+            from kernelmacro.compiler.tiles.fitting import with_a_size
+
+            raise with_a_size(error, request, _before_threads) from None
         instance = emit(kernel, _signature(request))
     levels = kernel.function.lint_levels.items()
     changed = tuple((lint, level) for lint, level in levels if level != LINT_DEFAULTS[lint])

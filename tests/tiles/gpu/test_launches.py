@@ -1,5 +1,6 @@
 """How a tile kernel is sized, checked and launched on a GPU."""
 
+import ctypes
 import re
 
 import numpy as np
@@ -29,9 +30,8 @@ USE = """
 import numpy as np, ml_dtypes
 from out.products import k
 a = (np.arange(72 * 72).reshape(72, 72) % 7).astype(ml_dtypes.bfloat16)
-for b in (a, a.T):
-    k(a, b, c := np.zeros(a.shape, "f4"))
-    assert (c == a.astype("f4") @ b.astype("f4")).all()
+k(a, a, c := np.zeros(a.shape, "f4"))
+assert (c == a.astype("f4") @ a.astype("f4")).all()
 """
 
 
@@ -80,12 +80,11 @@ def test_plans_and_graphs_describe_each_calls_own_arrays(arch, load):
     assert all((c.numpy() == expected).all() for *_, c, expected in calls)
     results = [km.zeros(expected.shape, "f4") for *_, expected in calls]
     km.synchronize()
-    stream = raw_cuda.new_stream()
-    with raw_cuda.capturing(stream) as replay:
+    with km.Stream() as stream, raw_cuda.capturing(ctypes.c_void_p(stream.handle)) as replay:
         for (a, b, *_), c in zip(calls, results, strict=True):
-            k(a, b, c, stream=stream.value)
+            k(a, b, c)
     replay()
-    raw_cuda.call("cuStreamSynchronize", stream)
+    stream.synchronize()
     assert all((c.numpy() == call[-1]).all() for c, call in zip(results, calls, strict=True))
 
 

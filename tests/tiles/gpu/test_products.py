@@ -21,6 +21,11 @@ def whole(*shape, of=bfloat16):
     return rng.integers(0 if of == "u1" else -3, 4, shape).astype(of)
 
 
+def transposed(array):
+    """An array of the host's would become contiguous on its way."""
+    return km.to_device(array.T.copy()).T
+
+
 def exact(a, b):
     return a.astype("f8") @ b.astype("f8")
 
@@ -37,7 +42,7 @@ def tile_counts(launch):
 def test_any_layout_is_right_and_an_aligned_one_has_no_bank_conflict(arch, load):
     k = load(MATMUL.format(tile=(128, 64), options="")).k
     a, b, c = whole(264, 328), whole(328, 200), np.zeros((264, 200), "f4")
-    for left, right in (a, b), (a.T.copy().T, b.T.copy().T):
+    for left, right in (a, b), (transposed(a), transposed(b)):
         counts = tile_counts(lambda: k(left, right, c))  # noqa: B023
         assert (c == exact(a, b)).all()
         if counts and arch >= 80:
@@ -67,8 +72,8 @@ def test_any_layout_is_right_and_an_aligned_one_has_no_bank_conflict(arch, load)
 @pytest.mark.gpu(0)
 def test_each_type_has_its_instruction(arch, load, left, right, sums, instruction):
     k = load(MATMUL.format(tile=(64, 48), options='fast_math=("tf32",)')).k
-    a, b, c = whole(70, 272, of=left), whole(64, 272, of=right).T, np.zeros((70, 64), sums)
-    k(a, b, c)
+    a, b, c = whole(70, 272, of=left), whole(272, 64, of=right), np.zeros((70, 64), sums)
+    k(a, transposed(b), c)
     assert (c == exact(a, b)).all()
     linked = k.link(T=a.dtype.type, U=b.dtype.type, S=c.dtype.type)
     assert instruction in linked.report(f"sm_{max(arch, 80)}", "b=transposed").tensor_cores
@@ -86,14 +91,14 @@ def test_odd_tiles_and_blocks(arch, load, tile, block):
 def test_a_sum_sees_nothing_past_its_slice(arch, load):
     k = load("""
         #[kernel(over=G, tile=None)]
-        def k[G, K](a: Array[km.bf16, K, 64], b: Array[km.bf16, K, 64], ends: Array[i32, G + 1], c: MutArray[f32, G, 64, 64]):
+        def k[G, K](a: Array[f16, K, 64], b: Array[f16, K, 64], ends: Array[i32, G + 1], c: MutArray[f32, G, 64, 64]):
             g = km.index()
             total = np.zeros((64, 64), f32)
             for t in km.tiles(ends[g] + 1, ends[g + 1], 32):
-                total += a[t].T @ b[t]
+                total += np.matmul(a[t].T, b[t], dtype=f32)
             c[g] = total
     """).k
-    a, b, ends = whole(300, 64), whole(300, 64), np.array([0, 7, 8, 41, 250, 299], "i4")
+    a, b, ends = whole(300, 64, of="f2"), whole(300, 64, of="f2"), np.array([0, 7, 8, 41, 250, 299], "i4")
     a[ends] = b[ends] = np.nan
     k(a, b, ends, c := np.ones((5, 64, 64), "f4"))
     for g, result in enumerate(c):
@@ -132,7 +137,8 @@ def test_products_feed_each_other_on_either_side(arch, load):
     k = load("""
         #[kernel(over=N, tile=64)]
         def k[N, M](
-            q: Array[km.bf16, M, 32], keys: Array[km.bf16, N, 32], of_q: MutArray[f32, M, 32], of_keys: MutArray[f32, N, 32]
+            q: Array[km.bf16, M, 32], keys: Array[km.bf16, N, 32],
+            of_q: MutArray[f32, M, 32], of_keys: MutArray[f32, N, 32]
         ):
             j = km.index()
             total = np.zeros(keys[j].shape, f32)
@@ -152,7 +158,9 @@ def test_products_feed_each_other_on_either_side(arch, load):
 def test_a_product_with_a_whole_axis_is_streamed_through_the_tensor_cores(arch, load):
     k = load("""
         #[kernel(over=M, tile=48)]
-        def k[M, N, K](x: Array[km.bf16, M, K], w: Array[km.bf16, N, K], y: MutArray[f32, M, N], z: MutArray[f32, M, 16]):
+        def k[M, N, K](
+            x: Array[km.bf16, M, K], w: Array[km.bf16, N, K], y: MutArray[f32, M, N], z: MutArray[f32, M, 16]
+        ):
             i = km.index()
             s = x[i] @ w.T
             y[i] = s - s.max(axis=1, keepdims=True)

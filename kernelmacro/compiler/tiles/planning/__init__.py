@@ -19,7 +19,7 @@ from kernelmacro.compiler.tiles.planning.loads import with_loads_first
 from kernelmacro.compiler.tiles.planning.order import Order
 from kernelmacro.compiler.tiles.planning.pipelines import pipelined
 from kernelmacro.compiler.tiles.planning.placement import placed
-from kernelmacro.compiler.tiles.planning.plan import Copy, Plan, new_barriers, uses_wgmma
+from kernelmacro.compiler.tiles.planning.plan import Copy, Plan, uses_wgmma
 from kernelmacro.compiler.tiles.planning.scalars import with_one_thread_for_effects
 from kernelmacro.compiler.tiles.polynomials import Values
 from kernelmacro.compiler.tiles.splitting.encoding import decoded

@@ -7,7 +7,7 @@ elements reads a copy in shared memory. An array that is written in any other wa
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from kernelmacro.compiler.ir.builder import Builder
 from kernelmacro.compiler.tiles import layouts, steps
 from kernelmacro.compiler.tiles.integers import power_below
 from kernelmacro.compiler.tiles.layouts import Layout
-from kernelmacro.compiler.tiles.planning.plan import Plan
+from kernelmacro.compiler.tiles.planning.plan import Plan, products_in
 from kernelmacro.compiler.tiles.polynomials import Contiguous, Values, in_memory
 from kernelmacro.compiler.tiles.steps import Step, TileArray
 from kernelmacro.model.targets import WARP_SIZE
@@ -68,15 +68,21 @@ def placed(plan: Plan, block: ir.Block) -> ir.Block:
     plan.layouts = found.arrays
     block = steps.changed(block, lambda each: _with_layout(plan, each, found.steps))
     block = _Mirrors(plan).block(block, {})
+    plan.exchanges.update(_exchanges(plan, block))
+    return block
+
+
+def _exchanges(plan: Plan, block: ir.Block) -> Iterator[int]:
+    """The lines that write to shared memory, but for operands that come straight from the arguments."""
+    computed = {product.target for product in products_in(block)}
     for step in (each for each in steps.outer_statements(block) if isinstance(each, Step)):
         used = accesses(plan.values, step)
-        is_from_registers = any(each.array in plan.layouts for each in used)
-        if any(
-            each.is_write and each.array not in plan.layouts and (each.array.span is None or is_from_registers)
-            for each in used
-        ):
-            plan.exchanges.add(step.span.line)
-    return block
+        written = [each.array for each in used if each.is_write]
+        is_computed = any(each.array in computed for each in used)
+        if any(array not in plan.layouts and (array.span is None or is_computed) for array in written):
+            yield step.span.line
+        if not (step.fills and in_memory(step.body) == [step.last_store.value]):
+            computed.update(array for array in written if array.span is None)
 
 
 def _shared_arrays(values: Values, block: ir.Block) -> set[TileArray]:
