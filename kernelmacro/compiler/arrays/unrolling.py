@@ -100,7 +100,7 @@ class _Unroller:
             case ir.Each() | ir.Reduce():
                 sweep = statement
                 if (
-                    _is_short(sweep)
+                    _is_short(sweep, self._request)
                     and (done := self._attempt(known, lambda trial: self.block(self._points(sweep), trial))) is not None
                 ):
                     return done
@@ -196,13 +196,14 @@ def _offsets(body: ir.Block, *, in_registers: bool = True) -> list[ir.Expr]:
     ]
 
 
-def _is_short(sweep: ir.Each | ir.Reduce) -> bool:
+def _is_short(sweep: ir.Each | ir.Reduce, request: Request) -> bool:
     lengths = [int(axis.length.value) if isinstance(axis.length, ir.Const) else axis.capacity for axis in sweep.axes]
     if None in lengths or (points := math.prod(count or 0 for count in lengths)) > MOST_IN_REGISTERS:
         return False
-    return (points <= _SHORT and all(isinstance(axis.length, ir.Const) for axis in sweep.axes)) or bool(
-        _offsets(sweep.body)
-    )
+    is_brief = points <= _SHORT and all(isinstance(axis.length, ir.Const) for axis in sweep.axes)
+    if request.options.has_tiles and not request.target.on_gpu:  # there a loop is vectorised, and a copy is not
+        return is_brief and not any(isinstance(each, ir.Sweep | ir.For) for each in walk.statements(sweep.body))
+    return is_brief or bool(_offsets(sweep.body))
 
 
 def _values_to_unroll(loop: ir.For) -> range | None:
