@@ -16,6 +16,7 @@ from kernelmacro.model.diagnostics import CompileError, Diagnostic
 from kernelmacro.model.instance import Request
 
 _MOST_TRIALS = 8
+_THREADS_FOR_ALL_REGISTERS = 256  # fewer cannot use all those of a block
 
 
 def fitted(kernel: ir.Kernel, compiled: Callable[[Request], ir.Kernel]) -> ir.Kernel:
@@ -27,6 +28,10 @@ def fitted(kernel: ir.Kernel, compiled: Callable[[Request], ir.Kernel]) -> ir.Ke
         if request.variant.bounds:  # rows that cannot be held after all are streamed
             unbounded = compiled(request._replace(variant=request.variant._replace(bounds=())))
             return replace(fitted(unbounded, compiled), request=request)
+        if request.options.block is None and kernel.block and kernel.block[0] < _THREADS_FOR_ALL_REGISTERS:
+            options = request.options._replace(block=(str(_THREADS_FOR_ALL_REGISTERS), "1", "1"))
+            with suppress(TooLarge):
+                return replace(share_among_threads(compiled(request._replace(options=options))), request=request)
         sizes = (tuple(map(str, each)) for each in _halved(kernel.tile))
         remedy = _smaller_tile(request, sizes, compiled) or _smaller_array(excess.array)
         raise CompileError([Diagnostic(excess.span, excess.problem, remedy)]) from None

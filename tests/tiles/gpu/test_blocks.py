@@ -73,3 +73,22 @@ def test_a_comparison_of_positions_is_right_inside_and_at_the_edge(arch, load):
     for width in (-1, 0, 63, 126, 127, 128, 500):
         k(x, width, out := np.zeros(200, "i4"))
         assert (out == np.triu(np.tril(x), -width).sum(axis=1)).all()
+
+
+def test_a_reduction_tests_each_run_of_a_row_once(cuda, load):
+    source = load(SOFTMAX).k._cuda_instance(80, "C<=4096").source
+    assert re.search(r"if \(r\w* \* 1024 < ", source) and not re.search(r"if \(r\w* \* 1024 \+ ", source)
+
+
+def test_a_tile_gets_more_threads_before_it_is_refused(cuda, load):
+    k = load("""
+        #[kernel(over=(M, N), tile=(128, 64))]
+        def k[M, N, K](a: Array[i8, M, K], b: Array[i8, N, K], c: MutArray[f64, M, N]):
+            i, j = km.index()
+            total, top = np.zeros(c[i, j].shape), np.zeros(c[i, j].shape)
+            for k in km.tiles(K, 16):
+                total += np.matmul(a[i, k], b[j, k].T, dtype=i32)
+                top = np.maximum(top, total)
+            c[i, j] = top - total
+    """).k
+    assert k._cuda_instance(75).block == (256, 1, 1)

@@ -59,6 +59,8 @@ class StepWriter:
             return 1
         if found := self._values.contiguous(step.axes, step.body, in_memory(step.body) or self._in_memory):
             return found.axis
+        if self._is_reduction and step.axes and not self._in_memory:  # one mask may then serve a whole run
+            return len(step.axes) - 1
         return len(step.axes) - 1 if step.axes and self._store and self._narrowed(self._store.value) else None
 
     def _narrowed(self, value: ir.Expr) -> ir.Expr | None:
