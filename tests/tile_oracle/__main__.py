@@ -48,7 +48,8 @@ def start(options):
 def run(options, program):
     """The verdicts, and the tile instructions that ran."""
     backend, hurried = ("cuda", hurried_nvrtc) if options.stand_in else (options.backend, little_optimisation)
-    with km.backend(backend), hurried() if program.seed % THOROUGH_EVERY and not options.only else nullcontext():
+    is_singled_out = len(options.only) == 1 and options.only != ["idioms"]
+    with km.backend(backend), hurried() if program.seed % THOROUGH_EVERY and not is_singled_out else nullcontext():
         verdicts = judge(program)
     return verdicts, [name for name, count in standin.take_tile_counts().items() if count] if options.stand_in else []
 
