@@ -94,7 +94,10 @@ def gradient_like(node: Node, gradients: Mapping[Path, Any]) -> Any:
             record[name] = 0 if part is None else part
         return record[()]
     if node.kind in ("vector", "lanes") and all(isinstance(part, np.generic) for part in parts):
-        return np.array(parts) if node.kind == "lanes" else node.tag[type(parts[0]), len(parts)](*parts)
+        if node.kind == "lanes":
+            return np.array(parts)
+        is_alike = np.dtype(node.tag.element) == parts[0].dtype  # the caller may have given ints for floats
+        return (node.tag if is_alike else node.tag[type(parts[0]), len(parts)])(*parts)
     return tuple(parts) if node.kind == "vector" else _joined(node, parts)
 
 

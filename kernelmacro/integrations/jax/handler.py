@@ -22,6 +22,7 @@ from kernelmacro.functions.forms import Form, Spec
 from kernelmacro.functions.libraries import DEVICE_ARRAYS
 from kernelmacro.integrations.jax import replays
 from kernelmacro.integrations.jax.frames import Frame
+from kernelmacro.model.targets import CPU
 from kernelmacro.runtime import backends
 from kernelmacro.runtime.arrays.device_array import DeviceArray
 from kernelmacro.runtime.backends.protocol import Device
@@ -105,7 +106,7 @@ class Site:
         if device in self._native:
             return
         if device.target is None or len(self._held) < len(self._numbers):
-            self._form.instance(device.target)
+            self._form.instance(device.target or (self._form.origin and CPU))  # where derived kernels run then
         else:
             with suppress(held_numbers.NeedsValues):
                 launch = held_numbers.prepare(self._form, values, self._held, queue)

@@ -195,7 +195,7 @@ def _batched(primitive: Primitive, arrays: Sequence[Any], axes: Sequence[int | N
 
 def _call_jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Call) -> tuple[Any, Any]:
     results, form = _call_p.bind(*primals, call=call), call.step.form
-    moving = tuple(type(each) is not ad.Zero and each.dtype != jax.dtypes.float0 for each in tangents)
+    moving = tuple(type(each) is not ad.Zero and jax.typeof(each).dtype != jax.dtypes.float0 for each in tangents)
     floats = [derivatives.holds_floats(result.dtype) for result in results]
     if any(moving) and form.origin:
         raise derivatives.second_derivative(form)

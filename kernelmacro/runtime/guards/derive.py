@@ -108,7 +108,7 @@ def _option(name: str, value: Any) -> Any:
     raise _unknown("there is no such option", name, _OPTIONS)
 
 
-def with_defaults(stub: Any, signature: Signature, defaults: Mapping[str, Any]) -> Callable[..., None]:
+def with_defaults(stub: Any, signature: Signature, defaults: Mapping[str, Any]) -> Callable[..., Any]:
     """A launcher stub for which the parameters in `defaults` may be left out."""
     positional = [parameter.name for parameter in signature.parameters if parameter.passing != "keyword"]
     merged = dict(zip(reversed(positional), reversed(stub.__defaults__ or ()), strict=False)) | dict(defaults)
@@ -123,7 +123,7 @@ def with_defaults(stub: Any, signature: Signature, defaults: Mapping[str, Any]) 
     if not early:
         return copy
 
-    def fill_in(kernel: Any, /, *args: Any, **kwargs: Any) -> None:
+    def fill_in(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Python has no default before a required parameter, so a call that is too short skips the fixed ones."""
         given = list(args)
         for name in early:
@@ -133,6 +133,6 @@ def with_defaults(stub: Any, signature: Signature, defaults: Mapping[str, Any]) 
                 given.insert(at, defaults[name])
             elif at >= len(given):
                 kwargs.setdefault(name, defaults[name])
-        copy(kernel, *given, **kwargs)
+        return copy(kernel, *given, **kwargs)
 
     return fill_in

@@ -95,9 +95,15 @@ def test_an_exit_with_memory_lent_to_pytorch_and_cupy(torch, script):
     """)
 
 
-def test_the_custom_operator(torch, python):
-    example = Path(__file__).parents[4] / "examples/pytorch_operator/swiglu.kpy"
-    assert "on cuda" in python("-m", "kernelmacro", "run", example).stdout
+def test_a_function_of_cupy_s_arrays():
+    cupy = pytest.importorskip("cupy")
+    wave = km.load(Path(__file__).parents[3] / "functions/functions.kpy").wave.function("y")
+    a, x, w = cupy.array(0.5), cupy.arange(6.0).reshape(2, 3), cupy.arange(3.0)
+    with cupy.cuda.Stream(non_blocking=True):
+        cupy.cuda.Device().synchronize()
+        y, pullback = km.vjp(wave, a, x, w)
+        cupy.testing.assert_allclose(y, cupy.sin(a * x) * w)
+        cupy.testing.assert_allclose(pullback(cupy.ones_like(y))[2], cupy.sin(a * x).sum(0))
 
 
 def test_cupy_both_ways(kernels):

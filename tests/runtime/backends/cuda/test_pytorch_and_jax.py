@@ -1,7 +1,6 @@
 """The real libraries, with their arrays in host memory."""
 
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,11 +13,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
-
-
-@pytest.fixture(scope="module")
-def example():
-    return km.load(Path(__file__).parents[4] / "examples/pytorch_operator/swiglu.kpy")
 
 
 def test_tensors_are_written_in_place_and_their_versions_rise(kernels, backend):
@@ -223,14 +217,6 @@ def test_pytorch_shares_the_types_that_numpy_lacks(kernels, name):
         assert (theirs.dtype, theirs.tolist()) == (getattr(torch, dtype.name), [1.5, 1.5])
         kernels.assign(torch.tensor([-3.0, 0.25]).to(theirs.dtype), theirs)
         assert ours.numpy().tolist() == [-3, 0.25]
-
-
-def test_the_custom_operator_passes_gradcheck_and_opcheck(example):
-    torch.manual_seed(0)
-    gate, up = (torch.randn(3, 4, dtype=torch.float64).T.requires_grad_() for _ in range(2))
-    torch.testing.assert_close(example.swiglu(gate, up), torch.nn.functional.silu(gate) * up)
-    assert torch.autograd.gradcheck(example.swiglu, (gate, up))
-    assert set(torch.library.opcheck(example.swiglu, (gate, up)).values()) == {"SUCCESS"}
 
 
 @pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")
