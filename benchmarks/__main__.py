@@ -31,6 +31,7 @@ MODULES = (
     "pure_calls",
     "startup",
     "cold",
+    "tile_code",
     "expansion",
 )
 ENVIRONMENT = dict(os.environ)  # importing one module may set variables, such as Numba's, that would spoil another

@@ -22,12 +22,19 @@ def _importable(monkeypatch):
 
 
 def test_the_gpu_comparison_runs_on_the_stand_in(stand_in):
-    command = [sys.executable, "-m", "benchmarks.gpu", "--side", "16", "transpose", "bandwidth"]
+    command = [sys.executable, "-m", "benchmarks.gpu", "--side", "16", "transpose", "bandwidth", "tiles."]
     done = subprocess.run(command, cwd=ROOT, text=True, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert "not a GPU" in done.stdout
     assert "transpose: kernelmacro, by hand" in done.stdout
     assert "total with Vector: kernelmacro, a copy" in done.stdout
+    assert all(title in done.stdout for title in ("bf16 product of 32²", "causal attention", "RMS norm, 64 x 16"))
+
+
+def test_a_tile_of_rows_is_moved_once_in_wide_accesses(toolkit):
+    from benchmarks import tile_code
+
+    assert tile_code.accesses("rms_norm", tile_code.ours("rms_norm")).ratio(tile_code.ONCE).median == 1
 
 
 def test_the_twins_cost_what_hand_written_cuda_does(toolkit):
