@@ -40,7 +40,7 @@ class Variant(NamedTuple):
     general: bool = False
     rest: str = "aligned"  # the form of the arrays that `forms` does not name
     forms: tuple[tuple[str, str], ...] = ()  # each array's `slot_name`, with a key of FORMS
-    bounds: tuple[tuple[str, int], ...] = ()  # each length's `slot_name`, with a power of two that it does not pass
+    bounds: tuple[tuple[str, int], ...] = ()  # each length's `slot_name`, with its `bound_of`
     in_memory: tuple[int, ...] = ()  # on a GPU, the slots that hold a scalar's address in place of its value
 
     def form(self, array: str) -> Form:
@@ -97,4 +97,5 @@ def read_variant(text: str, has_tiles: bool, passed: Sequence[Slot]) -> Variant:
 
 
 def bound_of(length: int) -> int:
+    """The least power of two that it does not pass."""
     return max(LEAST_BOUND, 1 << (length - 1).bit_length())

@@ -13,7 +13,7 @@ from kernelmacro.compiler import ir
 from kernelmacro.model.instance import Request
 from kernelmacro.model.layout import Slot, layout
 from kernelmacro.model.types import BOOL, INT, Type
-from kernelmacro.model.variants import WIDEST_ACCESS, Form, length_names, slot_name
+from kernelmacro.model.variants import LEAST_BOUND, WIDEST_ACCESS, Form, length_names, slot_name
 
 
 def aligned_arguments(request: Request, passed: Sequence[Slot]) -> tuple[int, ...]:
@@ -26,6 +26,8 @@ def bounds(request: Request, passed: Sequence[Slot], arguments: Sequence[ir.Var]
     for number, name in length_names(passed).items():
         if name in most:
             yield ir.Op("less_equal", (_as_int(arguments[number]), ir.Const(most[name], INT)), BOOL)
+            if most[name] > LEAST_BOUND:
+                yield ir.Op("less", (ir.Const(most[name] // 2, INT), _as_int(arguments[number])), BOOL)
 
 
 def bound_of(request: Request, role: str, path: tuple[str | int, ...], axis: int) -> int | None:

@@ -124,6 +124,15 @@ class Values:
             return self._definitions.get(value, value)
         return walk.map_children(value, self.expanded)
 
+    def least(self, length: ir.Expr) -> int:
+        """What the variant promises of it."""
+        smaller = (fact.operands for fact in self.kernel.facts if isinstance(fact, ir.Op) and fact.name == "less")
+        own = self.polynomial(length)
+        found = (
+            int(low.value) + 1 for low, high in smaller if isinstance(low, ir.Const) and self.polynomial(high) == own
+        )
+        return max(found, default=0)
+
     def atom(self, value: ir.Expr) -> int:
         if value not in self._numbers:
             self._numbers[value] = len(self._atoms)

@@ -14,8 +14,9 @@ from kernelmacro.compiler.tiles import steps
 from kernelmacro.compiler.tiles.instructions import WARPGROUP_SIZE
 from kernelmacro.compiler.tiles.integers import equal, less
 from kernelmacro.compiler.tiles.planning import REGISTERS_OF_A_BLOCK, planned
-from kernelmacro.compiler.tiles.planning.plan import Barrier, Commit, Drain, Fetch, Release, products_in
+from kernelmacro.compiler.tiles.planning.plan import Barrier, Commit, Copy, Drain, Fetch, Release, products_in
 from kernelmacro.compiler.tiles.writing.context import Context
+from kernelmacro.compiler.tiles.writing.copies import CopyWriter
 from kernelmacro.compiler.tiles.writing.meetings import Meetings
 from kernelmacro.compiler.tiles.writing.points import StepWriter
 from kernelmacro.compiler.tiles.writing.products import ProductWriter, opcode
@@ -110,6 +111,8 @@ class _Writer:
     def _statement(self, statement: ir.Statement) -> None:
         context, meetings = self._context, self._meetings
         match statement:
+            case Copy():
+                CopyWriter(context, statement).write()
             case steps.Step():
                 StepWriter(context, statement).write()
             case steps.Multiply():

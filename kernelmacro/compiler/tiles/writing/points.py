@@ -12,21 +12,22 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.arrays.rewriting import substituted
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.builder import Builder
-from kernelmacro.compiler.operations.table import cast, select, typed
+from kernelmacro.compiler.operations.table import any_of, cast, typed
 from kernelmacro.compiler.tiles import layouts, steps
 from kernelmacro.compiler.tiles.instructions import CHUNK
-from kernelmacro.compiler.tiles.integers import Int, add, all_of, as_expr, div, equal, least, less, mul, plain, sub
+from kernelmacro.compiler.tiles.integers import Int, add, all_of, as_expr, div, equal, less, mul, plain, sub
 from kernelmacro.compiler.tiles.planning.placement import has_effects
 from kernelmacro.compiler.tiles.planning.plan import Copy
 from kernelmacro.compiler.tiles.polynomials import dependents, in_memory
 from kernelmacro.compiler.tiles.steps import TileArray
+from kernelmacro.compiler.tiles.writing import hoisting, words
 from kernelmacro.compiler.tiles.writing.context import Context, Index, address_in, item
-from kernelmacro.model.types import BF16, F16, F32, I32, I64, U16, U32
+from kernelmacro.model.types import BF16, F16, F32, U32
 
 _DIVISIONS = ("floor_divide", "remainder", "ceil_div", "fmod", "modular_power", "power")
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     digits: dict[tuple[int, int], Int]  # by axis and weight, for the first point of its run
     lane: int  # its place in that run
 
@@ -46,22 +47,29 @@ class StepWriter:
             step.fills and not self._is_reduction and (isinstance(step, steps.Operand) or not self._is_once)
         )
         self._in_memory = [place for place in (*stored, *steps.loads_in(step.body)) if place.pointer not in self._held]
-        self._axis = self._axis_of_runs()
-        self._run = 1 if self._axis is None else min(self._layout.run(self._axis), CHUNK)
+        masked = self._masked_axes()
+        self._axis = self._axis_of_runs(masked)
+        self._run = 1 if self._axis is None else self._run_along(self._axis)
         self._starts = [context.kept(self._layout.first_index(axis, context.thread)) for axis in range(len(step.axes))]
-        self._rooms = {
-            axis: context.kept(sub(step.axes[axis].length, self._starts[axis])) for axis in self._masked_axes()
-        }
+        self._rooms = {axis: context.kept(sub(step.axes[axis].length, self._starts[axis])) for axis in masked}
+        if masked:  # the C++ compiler would repeat it under each mask
+            self._step = replace(step, body=hoisting.without_invariants(context.builder, step))
 
-    def _axis_of_runs(self) -> int | None:
+    def _run_along(self, axis: int) -> int:
+        return min(self._layout.run(axis), CHUNK)
+
+    def _divisor(self, axis: int) -> int:
+        return self._values.divisors.of(self._step.axes[axis].length) if self._values.divisors else 1
+
+    def _axis_of_runs(self, masked: list[int]) -> int | None:
         step = self._step
         if isinstance(step, Copy) or (step.fills and step.target.is_packed):
             return 1
         if found := self._values.contiguous(step.axes, step.body, in_memory(step.body) or self._in_memory):
             return found.axis
-        if self._is_reduction and step.axes and not self._in_memory:  # one mask may then serve a whole run
+        if step.axes and self._store and self._narrowed(self._store.value):
             return len(step.axes) - 1
-        return len(step.axes) - 1 if step.axes and self._store and self._narrowed(self._store.value) else None
+        return next((axis for axis in masked if 1 < self._run_along(axis) <= self._divisor(axis)), None)
 
     def _narrowed(self, value: ir.Expr) -> ir.Expr | None:
         """The `f32` that it rounds, if one instruction can round two such."""
@@ -99,14 +107,15 @@ class StepWriter:
             with context.unrolled(totals.count) as register:
                 context.assign(item(totals, register), cast(step.identity, steps.element_type(totals)))
         with context.when(self._is_owner() if self._is_once else ir.TRUE), self._runs() as points:
-            if isinstance(step, Copy):
-                self._copy(step, points[0])
-            elif self._is_padded:
-                self._padded(points)
-            else:
-                self._under_masks(points, lambda some: self._commit(some, *self._compute(some)))
+            self._write_run(points)
         if isinstance(step, steps.Reduction):
             self._combine_lanes(step)
+
+    def _write_run(self, points: list[Point]) -> None:
+        if self._is_padded:
+            self._padded(points)
+        else:
+            self._under_masks(points, lambda some: self._commit(some, *self._compute(some)))
 
     def _is_owner(self) -> ir.Expr:
         """Whether the thread is the first of those that hold the same points."""
@@ -119,37 +128,38 @@ class StepWriter:
         return equal(thread, add(*(mul(digit.of(thread), digit.stride) for digit in digits)))
 
     @contextmanager
-    def _runs(self) -> Iterator[list[_Point]]:
+    def _runs(self) -> Iterator[list[Point]]:
         digits = {}
         with ExitStack() as loops:
             for axis, weight, size, _ in reversed(self._layout.register_digits):
                 run = self._run if (axis, weight) == (self._axis, 1) else 1
                 digits[axis, weight] = mul(loops.enter_context(self._context.unrolled(size // run)), run)
-            yield [_Point(digits, lane) for lane in range(self._run)]
+            yield [Point(digits, lane) for lane in range(self._run)]
 
-    def _lane(self, point: _Point, axis: int) -> int:
+    def _lane(self, point: Point, axis: int) -> int:
         return point.lane if axis == self._axis else 0
 
-    def _fixed(self, point: _Point, axis: int) -> Int:
+    def _fixed(self, point: Point, axis: int) -> Int:
         """The part of the run's index that all threads share."""
         return add(*(mul(digit, weight) for (own, weight), digit in point.digits.items() if own == axis))
 
-    def _is_inside(self, point: _Point, axes: Sequence[int | None]) -> ir.Expr:
-        tests = (
-            less(add(self._fixed(point, a), self._lane(point, a)), room) for a, room in self._rooms.items() if a in axes
-        )
-        return all_of(tests)
+    def _is_inside(self, point: Point, axes: Sequence[int | None]) -> ir.Expr:
+        return all_of(self._is_within(point, axis) for axis in self._rooms if axis in axes)
+
+    def _is_within(self, point: Point, axis: int) -> ir.Expr:
+        """Where the variant promises a length that takes in the point for every thread, unrolling leaves no test."""
+        index = add(self._fixed(point, axis), self._lane(point, axis))
+        last = self._layout.first_index(axis, self._context.plan.threads - 1)
+        certain, test = sub(self._values.least(self._step.axes[axis].length), last), less(index, self._rooms[axis])
+        return any_of(less(index, certain), test) if isinstance(certain, int) and certain > 0 else test
 
     def _has_whole_runs(self) -> bool:
-        divisors, axis = self._values.divisors, self._axis
-        return axis not in self._rooms or (
-            divisors is not None and divisors.of(self._step.axes[axis].length) >= self._run
-        )
+        return self._axis not in self._rooms or self._divisor(self._axis) >= self._run
 
-    def _under_masks(self, points: list[_Point], work: Callable[[list[_Point]], None]) -> None:
+    def _under_masks(self, points: list[Point], work: Callable[[list[Point]], None]) -> None:
         context, others = self._context, [axis for axis in self._rooms if axis != self._axis]
 
-        def run(some: list[_Point], axes: Sequence[int | None]) -> None:
+        def run(some: list[Point], axes: Sequence[int | None]) -> None:
             with context.when(self._is_inside(some[0], axes)), context.surviving_faults():
                 work(some)
 
@@ -169,7 +179,7 @@ class StepWriter:
                     for point in points[:-1]:
                         run([point], [self._axis])
 
-    def _element(self, place: ir.Load, point: _Point, axes: tuple[int, ...]) -> ir.Load | None:
+    def _element(self, place: ir.Load, point: Point, axes: tuple[int, ...]) -> ir.Load | None:
         array, context = place.pointer, self._context
         assert isinstance(array, TileArray)
         if array in self._held:
@@ -189,12 +199,12 @@ class StepWriter:
         offset = add(*self._offset(array, point, axes))
         return replace(item(context.pointer(array), offset), type=place.type)
 
-    def _offset(self, array: TileArray, point: _Point, axes: tuple[int, ...]) -> tuple[Int, Int]:
+    def _offset(self, array: TileArray, point: Point, axes: tuple[int, ...]) -> tuple[Int, Int]:
         row = Index(self._starts[axes[0]], add(self._fixed(point, axes[0]), self._lane(point, axes[0])))
         column = Index(self._starts[axes[1]], self._fixed(point, axes[1]))
         return self._context.offset(array, row, column, self._lane(point, axes[1]))
 
-    def _at(self, body: ir.Block, point: _Point, renamed: dict[ir.Var, ir.Expr]) -> ir.Block:
+    def _at(self, body: ir.Block, point: Point, renamed: dict[ir.Var, ir.Expr]) -> ir.Block:
         """The statements for one point. They get variables of their own, which are added to `renamed`."""
         step = self._step
         indices = {
@@ -214,7 +224,7 @@ class StepWriter:
         renamed |= {each: replace(each) for each in walk.assigned(body)}
         return substituted(steps.with_values(body, change), renamed)
 
-    def _compute(self, points: list[_Point]) -> tuple[list[ir.Load], list[ir.Expr]]:
+    def _compute(self, points: list[Point]) -> tuple[list[ir.Load], list[ir.Expr]]:
         """Writes all but the last store of each point. Gives where that goes, and its value before any rounding."""
         body, common, places, values = self._step.body, dict[ir.Var, ir.Expr](), [], list[ir.Expr]()
         if self._axis is not None:  # such as the row of a gather, with its check
@@ -239,25 +249,29 @@ class StepWriter:
                 self._builder.extend(own)
         return places, values
 
-    def _padded(self, points: list[_Point]) -> None:
+    def _padded(self, points: list[Point]) -> None:
         """Points outside the lengths get zeros."""
         assert self._store is not None
         of = ir.number_type(self._narrowed(self._store.value) or self._store.value)
-        values = [ir.Var("value", of) for _ in points]
+        # Narrow numbers stay together as they were loaded, which saves a choice for each.
+        is_in_words = bool(self._rooms) and self._has_whole_runs() and words.can_fill(of, len(points))
+        held = [ir.Var("value", U32 if is_in_words else of) for _ in points[:: 32 // of.bits if is_in_words else 1]]
 
-        def compute(some: list[_Point]) -> None:
-            for point, value in zip(some, self._compute(some)[1], strict=True):
-                self._context.assign(values[point.lane], value)
+        def compute(some: list[Point]) -> None:
+            found = self._compute(some)[1]
+            for place, value in enumerate(words.joined(found) if is_in_words else found, some[0].lane):
+                self._context.assign(held[place], value)
 
-        for value in values:
-            self._context.assign(value, typed(0, of))
+        for each in held:
+            self._context.assign(each, typed(0, ir.number_type(each)))
         self._under_masks(points, compute)
+        values = words.split(held, of) if is_in_words else held
         axes = tuple(range(len(self._step.axes)))
         places = [self._element(self._store.target, point, axes) for point in points]
         with self._context.when(self._is_in_array(points[0])):
             self._commit(points, [place for place in places if place], values)
 
-    def _is_in_array(self, point: _Point) -> ir.Expr:
+    def _is_in_array(self, point: Point) -> ir.Expr:
         """The layout may reach past an operand in shared memory."""
         array = self._step.target
         beyond = [
@@ -267,26 +281,32 @@ class StepWriter:
         ]
         return all_of(less(self._fixed(point, n), sub(dim, self._starts[n])) for n, dim in beyond)
 
-    def _commit(self, points: list[_Point], places: Sequence[ir.Load], values: Sequence[ir.Expr]) -> None:
+    def _commit(self, points: list[Point], places: Sequence[ir.Load], values: Sequence[ir.Expr]) -> None:
         if self._store is None:
             return
         context, step, of = self._context, self._step, self._store.target.type
         is_packed = step.fills and step.target.is_packed
         if len(points) % 2 == 0 and (is_packed or self._narrowed(self._store.value)):
-            words = [self._packed(low, high) for low, high in zip(values[::2], values[1::2], strict=True)]
-            halves = (as_expr(div(word, unit), U16) for word in words for unit in (1, 1 << 16))
-            values = words if is_packed else [ir.Op("bitcast", (half,), of) for half in halves]
+            values = words.rounded(self._builder, values, of) if values[0].type is F32 else words.joined(values)
+            if count := min(self._aligned_words(), len(values)):
+                for first in range(0, len(values), count):
+                    address = address_in(places[2 * first].pointer, places[2 * first].offset)
+                    context.call("store_wide", address, *values[first : first + count], constants=[0])
+                return
+            values = values if is_packed else words.split(values, of)
         for place, value in zip(places[:: 2 if is_packed else 1], values, strict=True):
             value = cast(value, place.type)
             is_combined = isinstance(step, steps.Reduction)
             context.assign(place, steps.combined(self._builder, step.operation, place, value) if is_combined else value)  # type: ignore[attr-defined]
 
-    def _packed(self, low: ir.Expr, high: ir.Expr) -> ir.Expr:
+    def _aligned_words(self) -> int:
+        """How many one store to an argument can take. To be split and merged again would cost instructions."""
         assert self._store is not None
-        if low.type is F32:
-            return self._builder.intrinsic(f"pack_{self._store.target.type}", [low, high], [U32])[0]
-        low, high = (cast(ir.Op("bitcast", (each,), U16), U32) for each in (low, high))
-        return ir.Op("bitwise_or", (low, ir.Op("left_shift", (high, typed(16, U32)), U32, exact=True)), U32)
+        step, place = self._step, self._store.target
+        if self._axis is None or steps.is_array(place.pointer):
+            return 0
+        start = self._values.start_of_run(place, step.axes[self._axis].counter, step.body)
+        return self._values.alignment(start) // 4 if start else 0
 
     def _combine_lanes(self, step: steps.Reduction) -> None:
         context, totals = self._context, self._context.registers(step.target)
@@ -299,38 +319,3 @@ class StepWriter:
             )
             for bit in bits:
                 context.assign(total, steps.combined(strict, step.operation, total, context.exchanged(total, bit)))
-
-    def _source(self, step: Copy, point: _Point) -> tuple[ir.Block, ir.Expr]:
-        """The statements that find where a run starts, and that address."""
-        load, found = step.last_store.value, dict[ir.Var, ir.Expr]()
-        assert isinstance(load, ir.Load)
-        source = ir.Var("source", load.pointer.type)
-        finding = [*step.body[:-1], ir.Assign(step.span, source, address_in(load.pointer, load.offset))]
-        stride, rest = self._values.split(self._values.address(load).offset, step.axes[0].counter)
-        if finding[1:] or step.axes[0].counter in self._values.variables(stride) | self._values.variables(rest):
-            return self._at(finding, point, found), found[source]
-        # Each row then takes one instruction, and no register.
-        self._builder.extend(self._at(finding, _Point({}, 0), found))
-        of = I64 if self._context.plan.kernel.request.wide else I32
-        rows = mul(as_expr(self._values.expression(stride, of), I64), as_expr(self._fixed(point, 0), I64))
-        return [], address_in(address_in(self._context.opaque(found[source]), rows), self._fixed(point, 1))
-
-    def _copy(self, step: Copy, point: _Point) -> None:
-        context, array, load = self._context, step.target, step.last_store.value
-        assert isinstance(load, ir.Load)
-        size: Int = CHUNK
-        if not self._has_whole_runs():
-            size = mul(least(sub(self._rooms[1], self._fixed(point, 1)), self._run), array.itemsize)
-        inside, given = self._is_inside(point, [0, 1]), ir.Var("given", U32)
-        with context.when(self._is_in_array(point)):
-            finding, source = self._source(step, point)
-            if isinstance(source, ir.Var) and finding:
-                context.assign(source, self._values.address(load).root)
-                context.assign(given, as_expr(0, U32))
-                with context.when(inside), context.surviving_faults():
-                    self._builder.extend(finding)
-                    context.assign(given, as_expr(size, U32))
-            else:
-                context.assign(given, select(inside, as_expr(size, U32), as_expr(0, U32)))
-            to = context.element_address(array, self._offset(array, point, (0, 1)), step.slot)
-            context.call("cp_async", to, source, given, constants=[CHUNK])
