@@ -76,6 +76,32 @@ class Form:
     def results(self) -> tuple[Path, ...]:
         return tuple(path for path in self.returned if path is not None)
 
+    @cached_property
+    def places(self) -> tuple[Path, ...]:
+        """The operands and then the arrays that are made. The next three give positions among these."""
+        return *self.paths, *self.made
+
+    @cached_property
+    def copied(self) -> list[int]:
+        return [at for at, operand in enumerate(self.operands) if operand.is_mutable]
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        return [at for at, operand in enumerate(self.operands) if not operand.is_array]
+
+    @cached_property
+    def result_places(self) -> list[int]:
+        return list(map(self.places.index, self.results))
+
+    @cached_property
+    def flat_launch(self) -> Callable[[list[Any]], None] | None:
+        """Launches with a value for each place, if no argument has to be put together."""
+        if any(node.kind not in ("array", "number", "constant") for node in self.arguments):
+            return None
+        constants = {node.path: node.tag for node in self.arguments if node.kind == "constant"}
+        order, start = [[*self.places, *constants].index(node.path) for node in self.arguments], self.start
+        return lambda values: start(*map([*values, *constants.values()].__getitem__, order))
+
     def present(self, results: Sequence[Any]) -> Any:
         """The results as the caller gets them: a single one bare."""
         if len(results) != len(self.returned):

@@ -22,6 +22,8 @@ from kernelmacro.runtime.memory import Shape, is_dense
 
 DType = np.dtype[Any]
 
+_PLAIN_NUMBERS = frozenset([bool, int, float, complex, np.float32, np.float64])
+
 
 class Library:
     """NumPy's arrays. Each other library overrides what differs."""
@@ -77,14 +79,18 @@ class Library:
 
     def run(self, step: Step, operands: Sequence[Any]) -> list[Any]:
         """Launches now, on arrays that have memory."""
-        form, values = step.form, {}
-        for (path, _, _, is_mutable), operand in zip(form.operands, operands, strict=True):
-            values[path] = self.copy(operand) if is_mutable else operand
-        zeroed = form.zeroed(current_device().target)
-        for (path, dtype), shape, is_zeroed in zip(form.made.items(), step.shapes, zeroed, strict=True):
-            values[path] = self.maker(shape, dtype, is_zeroed)()
-        self.launch(form, values)
-        return [values[path] for path in form.results]
+        form = step.form
+        if (makers := step.memo.get(self)) is None:
+            made = zip(step.shapes, form.made.values(), form.zeroed(current_device().target), strict=True)
+            makers = step.memo[self] = [self.maker(*each) for each in made]
+        pool = [*operands, *[make() for make in makers]]
+        for at in form.copied:
+            pool[at] = self.copy(pool[at])
+        if form.flat_launch is None or not _PLAIN_NUMBERS.issuperset([pool[at].__class__ for at in form.numbers]):
+            self.launch(form, dict(zip(form.places, pool, strict=True)))
+        else:
+            form.flat_launch(pool)
+        return [pool[at] for at in form.result_places]
 
     def launch(self, form: Form, values: dict[Path, Any]) -> None:
         """A number that lies on a GPU stays there, unless a guard has to read it."""

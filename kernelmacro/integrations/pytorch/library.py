@@ -41,7 +41,11 @@ class Torch(Tensors):
         tensors = _tensors(operands)
         if reading.watcher() or _is_unusual(tensors):
             return operators.call(step, operands)
-        return list(_Recorded.apply(step, *operands)) if _is_recorded(tensors) else self.run(step, operands)
+        return (
+            list(_Recorded.apply((step, self, self.run), *operands))
+            if _is_recorded(tensors)
+            else self.run(step, operands)
+        )
 
 
 def _is_unwatched() -> bool:
@@ -57,11 +61,11 @@ def _tensors(leaves: Sequence[Any]) -> list[torch.Tensor]:
 
 
 def _is_unusual(tensors: list[torch.Tensor]) -> bool:
-    return any(type(tensor) not in _ORDINARY or tensor.is_meta for tensor in tensors)
+    return True in [type(tensor) not in _ORDINARY or tensor.is_meta for tensor in tensors]
 
 
 def _is_recorded(tensors: Sequence[torch.Tensor]) -> bool:
-    if _is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if _is_grad_enabled() and True in [tensor.requires_grad for tensor in tensors]:
         return True
     may_have_tangents = forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
     return may_have_tangents and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
@@ -76,14 +80,13 @@ def library_of(leaves: Sequence[Any]) -> Torch:
     return _on(device_of(leaves))
 
 
-def _remember(context: Any, step: Step, operands: Sequence[Any], results: Sequence[torch.Tensor]) -> None:
-    context.step, context.library = step, library_of(operands)
+def _remember(context: Any, step: Step, library: Torch, operands: Sequence[Any], results: Sequence[Any]) -> None:
+    context.step, context.library = step, library
     context.numbers = [None if isinstance(operand, torch.Tensor) else operand for operand in operands]
     saved = [*_tensors(operands), *(results if step.form.rule else ())]
     context.save_for_backward(*saved)
     context.save_for_forward(*saved)
     context.set_materialize_grads(False)
-    context.mark_non_differentiable(*(each for each in results if not (each.is_floating_point() or each.is_complex())))
 
 
 def _saved(context: Any) -> tuple[list[Any], list[Any]]:
@@ -106,9 +109,10 @@ class _Recorded(_Derivatives):
     """For plain autograd. It is several times quicker to apply than one with a `setup_context`."""
 
     @staticmethod
-    def forward(context: Any, step: Step, *operands: Any) -> tuple[Any, ...]:
-        results = library_of(operands).apply(step, operands)  # nothing is recorded in here
-        _remember(context, step, operands, results)
+    def forward(context: Any, how: tuple[Step, Torch, Callable[..., Any]], *operands: Any) -> tuple[Any, ...]:
+        step, library, run = how
+        results = run(step, operands)  # nothing is recorded in here
+        _remember(context, step, library, operands, results)
         return tuple(results)
 
 
@@ -121,7 +125,7 @@ class _Transformed(_Derivatives):
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _remember(context, inputs[0], inputs[1:], output)
+        _remember(context, inputs[0], library_of(inputs[1:]), inputs[1:], output)
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], step: Step, *operands: Any) -> tuple[Any, int]:
@@ -139,7 +143,7 @@ class _Transformed(_Derivatives):
 def _call_with_autograd(form: str, layout: str, tensors: Sequence[torch.Tensor], sizes: Sequence[int]) -> list[Any]:
     if _is_recorded(tensors):
         step, operands = tokens.decode(form, layout, tensors, sizes)
-        return list(_Recorded.apply(step, *operands))
+        return list(_Recorded.apply((step, library_of(tensors), operators.call), *operands))
     with torch._C._AutoDispatchBelowAutograd():
         return list(operators.CALL(form, layout, tensors, sizes))
 

@@ -21,6 +21,7 @@ from kernelmacro.runtime.guards.description import Description, Path
 from kernelmacro.runtime.memory import Shape
 
 _SYMBOLS: dict[type, Any] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_CPU = torch.device("cpu")
 _CAST_BY_AUTOCAST = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -33,11 +34,10 @@ def torch_dtype(dtype: DType) -> torch.dtype:
 
 def device_of(leaves: Sequence[Any]) -> torch.device:
     """A number may be held on the CPU, beside arrays that are elsewhere."""
-    found = torch.device("cpu")
     for leaf in leaves:
         if isinstance(leaf, torch.Tensor) and not leaf.is_cpu:
             return leaf.device
-    return found
+    return _CPU
 
 
 class _TensorSpec(Spec):
@@ -46,7 +46,7 @@ class _TensorSpec(Spec):
 
 class Tensors(Library):
     def __init__(self, device: torch.device) -> None:
-        self.device = device
+        self.device, self._is_gpu = device, device.type == "cuda"
 
     def maker(self, shape: Shape, dtype: DType, zeroed: bool) -> Callable[[], Any]:
         return partial(torch.zeros if zeroed else torch.empty, size=shape, dtype=torch_dtype(dtype), device=self.device)
@@ -57,6 +57,8 @@ class Tensors(Library):
     def converted(self, value: Any, dtype: DType) -> Any:
         if not isinstance(value, torch.Tensor | np.ndarray):
             return torch.full((), np.asarray(value).item(), dtype=torch_dtype(dtype), device=self.device)
+        if isinstance(value, torch.Tensor) and value.dtype == torch_dtype(dtype) and value.device == self.device:
+            return value.contiguous()
         return self._adopted(value).to(self.device, torch_dtype(dtype)).contiguous()
 
     def _adopted(self, array: Any) -> Any:
@@ -122,13 +124,17 @@ class Tensors(Library):
         return cast
 
     def run(self, step: Step, operands: Sequence[Any]) -> list[Any]:
-        check_determinism(step.form)
+        if step.form.origin:
+            check_determinism(step.form)
+        operands = list(map(_in_memory, operands))
+        if not self._is_gpu:
+            return super().run(step, operands)
         with self.entered():
-            return super().run(step, [_in_memory(operand) for operand in operands])
+            return super().run(step, operands)
 
     def entered(self) -> Any:
         """As in PyTorch's own operators, the tensors choose the GPU."""
-        is_other = self.device.type == "cuda" and self.device.index != torch.cuda.current_device()
+        is_other = self._is_gpu and self.device.index != torch.cuda.current_device()
         return torch.cuda.device(self.device) if is_other else nullcontext()
 
 
