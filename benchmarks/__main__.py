@@ -32,6 +32,7 @@ MODULES = (
     "startup",
     "cold",
     "tile_code",
+    "tile_loops",
     "expansion",
 )
 ENVIRONMENT = dict(os.environ)  # importing one module may set variables, such as Numba's, that would spoil another

@@ -10,7 +10,6 @@ import kernelmacro as km
 from kernelmacro import cli
 
 rng = np.random.default_rng(13)
-on_the_host = pytest.mark.parametrize("backend", ["cpu", "python"], indirect=True)
 
 
 def test_tiles_on_the_host():
@@ -47,7 +46,6 @@ def test_each_axis_gives_its_slices(backend, load):
     assert (out == expected).all()
 
 
-@on_the_host
 def test_padding_never_shows_and_scalars_run_once(backend, load):
     k = load("""
         #[device]
@@ -94,7 +92,6 @@ def test_a_slice_past_an_arrays_end_is_clipped(load):
     assert out.tolist() == [[4, 4, 4], [4, 1, 1], [2, 0, 0]]
 
 
-@on_the_host
 def test_a_whole_axis_has_any_length(backend, load):
     k = load("""
         #[kernel(over=R, tile=None)]
@@ -112,7 +109,7 @@ def test_a_whole_axis_has_any_length(backend, load):
         k(x[:, :0], y[:, :0])
 
 
-@pytest.mark.parametrize("backend", ["cpu", "sanitize", "python"], indirect=True)
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "sanitize", "python"], indirect=True)
 def test_gathers_scatters_and_code_for_each_element(backend, load):
     k = load("""
         #[device]
@@ -136,7 +133,6 @@ def test_gathers_scatters_and_code_for_each_element(backend, load):
         k(places, table, sums, every)
 
 
-@on_the_host
 def test_a_product_has_numpys_type(backend, load):
     k = load("""
         #[allow(narrow_arithmetic)]
@@ -241,7 +237,6 @@ def test_lengths_are_known_to_agree(write, capsys):
     assert text.count("select(") == 1 and text.count("minimum(") == 2  # `np.where`, and the lengths of `i` and `j`
 
 
-@on_the_host
 def test_a_function_that_would_give_a_view_may_always_fault(backend, load):
     k = load("""
         #[device]
