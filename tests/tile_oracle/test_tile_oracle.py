@@ -14,7 +14,7 @@ def assert_right(programs):
 
 
 def test_generated_kernels_give_numpys_arrays_or_its_fault(backend):
-    seeds = {"cpu": range(4), "python": range(4), "cuda": range(2)}[backend]
+    seeds = {"cpu": range(4), "python": range(4), "cuda": (0, 1005)}[backend]  # the last has a pipeline
     assert assert_right(map(draw, seeds)) == {AGREES, BOTH_RAISE}
 
 
