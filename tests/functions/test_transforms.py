@@ -21,7 +21,7 @@ def wave_rule(g, y, a, x, w):
     return (slope * x).sum(), slope * a, (g * np.sin(a * x)).sum(0)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "python", "sanitize"], indirect=True)
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "python", "sanitize"], indirect=True)
 def test_gradients_are_in_the_arguments_library(k, backend):
     for place in np.array, km.to_device:
         x = place(X)

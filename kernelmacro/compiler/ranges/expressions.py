@@ -30,7 +30,8 @@ class Expressions(ABC):
         self.arithmetic = Arithmetic(self.facts)
         self._afters = 0
         self._tables: dict[ir.Buffer, Value] = {}
-        self._positions = [] if kernel.over else [positions(self.facts, kernel, axis) for axis in range(3)]
+        only_lanes = [{"lane_id": unknown((0, kernel.request.target.warp_size - 1))}]  # a derived kernel reads it
+        self._positions = only_lanes if kernel.over else [positions(self.facts, kernel, axis) for axis in range(3)]
         for argument in kernel.arguments:
             self.state.forget(argument)
         with self.facts.without_overflow():
