@@ -18,9 +18,9 @@ def blocks(page, language):
 
 def test_the_readme_shows_what_happens(python, tmp_path):
     kernel, script = blocks("README.md", "python")
-    (tmp_path / "blas.kpy").write_text(kernel)
+    (tmp_path / "ops.kpy").write_text(kernel)
     assert python("-c", script).stdout == script.rpartition("# ")[2]
-    (tmp_path / "blas.kpy").write_text(kernel.replace("x[i]", "x[i + 1]"))
+    (tmp_path / "ops.kpy").write_text(kernel.replace("y[i]", "y[i + 1]"))
     shown = python("-c", script, ok=False).stderr.replace(f"{tmp_path}/", "")
     assert shown.endswith(blocks("README.md", "text")[0])
 
