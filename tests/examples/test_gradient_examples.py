@@ -1,5 +1,6 @@
 """The examples that train or fit, against PyTorch's own operators and a known truth."""
 
+import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +34,16 @@ def test_swiglu(torch, backend):
     gate, up = (torch.randn(3, 4, dtype=torch.float64, device=backend, requires_grad=True) for _ in range(2))
     ours, theirs = swiglu(gate, up), torch.nn.functional.silu(gate) * up
     torch.testing.assert_close(*((y, torch.autograd.grad(y.square().sum(), (gate, up))) for y in (ours, theirs)))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_the_transformer_trains_like_pytorch_s(torch, backend):
+    if backend == "cpu" and not os.environ.get("KERNELMACRO_TEST_EXHAUSTIVE"):
+        pytest.skip("attention's backward kernel takes over a minute to compile: set KERNELMACRO_TEST_EXHAUSTIVE=1")
+    example = km.load(ROOT / "examples/pytorch_operator/transformer.kpy")
+    ours, theirs = (example.train(operators, 10, backend) for operators in (example.OURS, example.PYTORCH))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+    assert ours[-1] < ours[0] / 2
 
 
 @pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")
