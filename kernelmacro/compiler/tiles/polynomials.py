@@ -35,6 +35,7 @@ class Contiguous(NamedTuple):
     axis: int
     itemsize: int
     run: int  # how many elements one access can move
+    is_broadcast: bool = False  # it stays the same along another axis, so that it moves little
 
 
 def summed(one: Polynomial, other: Polynomial, factor: int = 1) -> Polynomial:
@@ -224,16 +225,21 @@ class Values:
         return Address(root, rest) if is_run else None
 
     def contiguous(self, axes: Sequence[ir.Axis], body: ir.Block, places: Iterable[ir.Load]) -> Contiguous | None:
-        """The axis along which most of these accesses run."""
+        """The axis along which most of these accesses run. Broadcasts count only if there is nothing else."""
         found: dict[int, list[Contiguous]] = {}
+        long = [axis.counter for axis in axes if steps.capacity_of(axis) != 1]
         for place in places:
             for number, axis in enumerate(axes):
                 if (start := self.start_of_run(place, axis.counter, body)) is not None:
                     itemsize = place.type.bits // 8
                     run = max(self.alignment(start) // itemsize, 1)
-                    found.setdefault(number, []).append(Contiguous(number, itemsize, run))
-        most = max(found.values(), key=len, default=[])
-        return max(most, key=lambda each: each.run, default=None)
+                    used = {axis.counter, *self.variables(start.offset), *walk.variables(start.root)}
+                    is_broadcast = any(used.isdisjoint(dependents(body, each)) for each in long)
+                    found.setdefault(number, []).append(Contiguous(number, itemsize, run, is_broadcast))
+        most = max(
+            found.values(), key=lambda some: (sum(not each.is_broadcast for each in some), len(some)), default=[]
+        )
+        return max(most, key=lambda each: (not each.is_broadcast, each.run), default=None)
 
 
 def in_memory(body: ir.Block) -> list[ir.Load]:

@@ -157,15 +157,17 @@ class _Propagation:
 
     def _is_coalesced(self, step: Step, layout: Layout) -> bool:
         found = self._contiguous[step]
-        if found is None or layout.is_from_product or layout.axis_of_lanes in (None, found.axis):
+        if found is None or found.is_broadcast or layout.is_from_product or layout.axis_of_lanes in (None, found.axis):
             return True
         return steps.capacities(step.axes)[found.axis] < _SHORTEST_LINE
 
     def _fresh(self, waiting: list[Step]) -> tuple[Step, Layout]:
         largest = [step for step in waiting if _points(step) == _points(waiting[0])]
-        step = max(largest, key=lambda each: found.run if (found := self._contiguous[each]) else 0)
+        step = max(
+            largest, key=lambda each: (not found.is_broadcast, found.run) if (found := self._contiguous[each]) else ()
+        )
         sizes, threads = steps.capacities(step.axes), self._plan.threads
-        axis, itemsize, run = self._contiguous[step] or Contiguous(len(sizes) - 1, 4, 4)
+        axis, itemsize, run, _ = self._contiguous[step] or Contiguous(len(sizes) - 1, 4, 4)
         run = min(run, power_below(_points(step) // threads), power_below(sizes[axis])) if sizes else 1
         return step, layouts.coalesced(sizes, threads, axis, run, min(_LINE_BYTES // (run * itemsize), WARP_SIZE))
 

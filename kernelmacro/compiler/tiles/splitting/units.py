@@ -153,7 +153,8 @@ def threads_for(kernel: ir.Kernel, block: ir.Block) -> int:
         for each, unit in zip(wide, units, strict=True)
     )
     groups = [-(-shape_of(each)[0] // 64) for each, unit in zip(wide, units, strict=True) if unit.is_wgmma]
-    if max(words, held) > 128 * WARPGROUP_SIZE or max(groups, default=0) > 1:
+    for_a_thread = 128 if len(wide) <= 2 else 160  # of many products, some are over before others start
+    if max(words, held) > for_a_thread * WARPGROUP_SIZE or max(groups, default=0) > 1:
         return 2 * WARPGROUP_SIZE
     return WARPGROUP_SIZE if groups else max(WARP_SIZE, min(WARPGROUP_SIZE, max(power_above(words), points) // 8))
 

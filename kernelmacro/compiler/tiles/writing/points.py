@@ -65,7 +65,10 @@ class StepWriter:
         step = self._step
         if isinstance(step, Copy) or (step.fills and step.target.is_packed):
             return 1
-        if found := self._values.contiguous(step.axes, step.body, in_memory(step.body) or self._in_memory):
+        found = self._values.contiguous(step.axes, step.body, in_memory(step.body))
+        if found is None or found.is_broadcast:
+            found = self._values.contiguous(step.axes, step.body, self._in_memory)
+        if found:
             return found.axis
         if step.axes and self._store and self._narrowed(self._store.value):
             return len(step.axes) - 1
@@ -300,11 +303,14 @@ class StepWriter:
             context.assign(place, steps.combined(self._builder, step.operation, place, value) if is_combined else value)  # type: ignore[attr-defined]
 
     def _aligned_words(self) -> int:
-        """How many one store to an argument can take. To be split and merged again would cost instructions."""
+        """How many one store to memory can take. To be split and merged again would cost instructions."""
         assert self._store is not None
         step, place = self._step, self._store.target
-        if self._axis is None or steps.is_array(place.pointer):
+        if self._axis is None or place.pointer in self._held:
             return 0
+        if steps.is_array(place.pointer):
+            is_along_rows = (self._values.axes_of(place, step.axes) or ())[-1:] == (self._axis,)
+            return math.gcd(2 * steps.dims_of(place.pointer)[-1], CHUNK) // 4 if is_along_rows else 0
         start = self._values.start_of_run(place, step.axes[self._axis].counter, step.body)
         return self._values.alignment(start) // 4 if start else 0
 
