@@ -1,6 +1,6 @@
-"""Keeps a costly row on the host, where a reduction and then a store would each compute it, as in a softmax.
+"""Keeps a costly row on the host, where a reduction and later sweeps would each compute it, as in a softmax.
 
-Its length is known only at run time, so a row that does not fit the buffer is still computed twice.
+Its length is known only at run time, so a row that does not fit the buffer is still computed by each.
 """
 
 from __future__ import annotations
@@ -57,21 +57,23 @@ def _costly_parts(sweep: ir.Each | ir.Reduce) -> list[ir.Expr]:
 
 
 def _remember(block: ir.Block, first: int, reduction: ir.Reduce, request: Request) -> None:
-    parts, length = _costly_parts(reduction) if _is_plain_row(reduction) else [], reduction.axes[0].length
-    for last, later in enumerate(block[first + 1 :] if parts else (), first + 1):
-        if not (isinstance(later, ir.Each) and _is_plain_row(later) and later.axes[0].length == length):
-            continue
-        between = block[first : last + 1]
-        changed = walk.assigned(between) | {
-            s.target.pointer for s in walk.statements(between) if isinstance(s, ir.Store)
-        }
-        for part in filter(_costly_parts(later).__contains__, parts):
-            if changed.isdisjoint(walk.variables(part, length)):
-                block[first], block[last] = _with_buffer(reduction, later, part, request)
-                return
+    length = reduction.axes[0].length
+    for part in _costly_parts(reduction) if _is_plain_row(reduction) else ():
+        users: dict[int, ir.Each | ir.Reduce] = {first: reduction}
+        for position, later in enumerate(block[first:], first):
+            stored = (each.target.pointer for each in walk.statements([later]) if isinstance(each, ir.Store))
+            if not {*walk.assigned([later]), *stored}.isdisjoint(walk.variables(part, length)):
+                break
+            if isinstance(later, ir.Each | ir.Reduce) and _is_plain_row(later) and later.axes[0].length == length:
+                users |= {position: later} if part in _costly_parts(later) else {}
+        if len(users) > 1:
+            for position, branch in zip(users, _with_buffer([*users.values()], part, request), strict=True):
+                block[position] = branch
+            return
 
 
-def _with_buffer(reduction: ir.Reduce, later: ir.Each, part: ir.Expr, request: Request) -> tuple[ir.If, ir.If]:
+def _with_buffer(sweeps: list[ir.Each | ir.Reduce], part: ir.Expr, request: Request) -> list[ir.If]:
+    reduction, later = sweeps[0], sweeps[-1]
     of, axis = ir.number_type(part).sized, reduction.axes[0]._replace(counter=ir.Var("k", INT))
     row, fits = own_buffer("row", of, _LONGEST), apply(builder_for(later, request), operator.le, axis.length, _LONGEST)
 
@@ -88,7 +90,6 @@ def _with_buffer(reduction: ir.Reduce, later: ir.Each, part: ir.Expr, request: R
         )
 
     store = ir.Store(reduction.span, ir.Load(row, axis.counter, (), of), _at(part, _POINT, axis.counter))
-    return (
-        ir.If(reduction.span, fits, [ir.Each(reduction.span, (axis,), [store]), reading(reduction)], [reduction]),
-        ir.If(later.span, fits, [reading(later)], [later]),
-    )
+    branches = [ir.If(sweep.span, fits, [reading(sweep)], [sweep]) for sweep in sweeps]
+    branches[0].then.insert(0, ir.Each(reduction.span, (axis,), [store]))
+    return branches

@@ -10,8 +10,11 @@ from kernelmacro.compiler.arrays.rewriting import rewritten, substituted
 from kernelmacro.compiler.autodiff.program.steps import number_at, number_paths
 from kernelmacro.compiler.autodiff.pruning import pruned
 from kernelmacro.compiler.autodiff.storage import ADD, ALONE, ATOMIC, Storage, size_of
-from kernelmacro.compiler.autodiff.terms import ASSUMPTION, Term, Writer, refusal, thread_in_block
+from kernelmacro.compiler.autodiff.terms import ASSUMPTION, Term, Writer, is_inexact, refusal, thread_in_block
 from kernelmacro.compiler.ir import walk
+from kernelmacro.compiler.passes.temporaries import with_temporaries_merged
+from kernelmacro.compiler.autodiff.fusing import fused
+from kernelmacro.model.types import BOOL
 from kernelmacro.compiler.ir.members import member_address
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.layout import layout
@@ -25,7 +28,8 @@ def finished(block: ir.Block, storage: Storage, span: Span, *, keeps_barriers: b
     values |= {each.layer_size: size_of(each.like).to(storage.address).expr for each in own if each.like}
     results = [each.pointer for each in storage.companions.values() if each.part.gives]
     block = pruned(substituted(block, values), results, keeps_barriers=keeps_barriers)
-    block = _with_true_temporaries(rewritten(block, lambda each: _spelled_out(each, storage)))
+    block = _with_true_temporaries(rewritten(fused(block), lambda each: _spelled_out(each, storage)))
+    block = with_temporaries_merged(block, _floats_in_sweeps(block))
     buffers = buffers_in(block)
     if (size := sum(x.count * layout(x.type.element).itemsize for x in buffers if x.space == "local")) > _MOST_LOCAL:
         message = f"the derivative needs {size:,} bytes of a thread's local memory, past the limit of {_MOST_LOCAL:,}"
@@ -40,6 +44,12 @@ def finished(block: ir.Block, storage: Storage, span: Span, *, keeps_barriers: b
     if any(buffer.space == "shared" for buffer in zeroed.intersection(buffers)):  # type: ignore[union-attr]
         writer.intrinsic("sync_threads", [])
     return [*writer.block, *block]
+
+
+def _floats_in_sweeps(block: ir.Block) -> set[ir.Var]:
+    """The passes for arrays look for the shapes that lowering gives, in which a point is one expression."""
+    sweeps: ir.Block = [each for each in walk.statements(block) if isinstance(each, ir.Sweep)]
+    return {each for each in walk.assigned(sweeps) if is_inexact(each.type) or each.type is BOOL}
 
 
 def buffers_in(block: ir.Block) -> list[ir.Buffer]:

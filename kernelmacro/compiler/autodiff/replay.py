@@ -92,10 +92,12 @@ class Replay:
         self.load(step, self.place(step))
 
     def load(self, step: Read, place: ir.Load) -> None:
+        self.values[step.target] = self.held(step, step.target.name, replace(place, type=ir.number_type(step.target)))
+
+    def held(self, step: Read, name: str, value: ir.Expr) -> ir.Var:
         # A temporary would let a later pass take this and a store for one update.
         is_changed = step.memory.is_common and bool(self.program.writes.get(step.memory))
-        self.values[step.target] = target = replace(step.target, temporary=not is_changed)
-        self.writer.set(target, replace(place, type=ir.number_type(target)))
+        return self.writer.cell(name, value) if is_changed else self.writer.copy(value, name)
 
     def write(self, step: Write) -> None:
         if not step.adds:

@@ -105,7 +105,7 @@ class Forward(Replay):
             self._let(step)
         elif isinstance(step, Read):
             value = Term(place := self._place(step)).to(wide(place.type))
-            self.values[self.tangent(step.target)] = self.writer.cell(f"d_{step.target.name}", value)
+            self.values[self.tangent(step.target)] = self.held(step, f"d_{step.target.name}", value.expr)
         elif isinstance(step, Write):
             place, change = self._place(step), self._of(step.value)
             if not step.adds:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 
 from kernelmacro.compiler import ir
@@ -18,11 +19,15 @@ def merge_temporaries(kernel: ir.Kernel) -> ir.Kernel:
 
 
 def _function(function: ir.Function) -> ir.Function:
-    statements = list(walk.statements(function.body))
+    return replace(function, body=with_temporaries_merged(function.body))
+
+
+def with_temporaries_merged(block: ir.Block, among: Container[ir.Var] | None = None) -> ir.Block:
+    statements = list(walk.statements(block))
     reads = Counter(variable for each in statements for variable in walk.variables(*walk.operands(each)))
     writes = Counter(target for each in statements for target in walk.targets(each))
     single = {variable for variable, count in reads.items() if variable.temporary and count == writes[variable] == 1}
-    return replace(function, body=_block(function.body, single))
+    return _block(block, {variable for variable in single if among is None or variable in among})
 
 
 def _block(block: ir.Block, single: set[ir.Var]) -> ir.Block:

@@ -64,7 +64,7 @@ class Shadows:
         if not self._changes(store):
             return writer.let(place)
         if self._is_apart(store.memory):
-            taken = writer.cell("adjoint", place)
+            taken = writer.cell("adjoint", place) if store.memory.is_common else writer.copy(place, "adjoint")
             writer.set(place, 0)
             return Term(taken)
         address = member_address(
