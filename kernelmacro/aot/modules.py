@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelmacro.aot.binaries import Targets, assembler_lints, compile_all, driver_needs
-from kernelmacro.compiler import specialise
+from kernelmacro.compiler import specialise, uses_float_atomics
 from kernelmacro.frontend import Module, module_of, read_module, snapshot_of
 from kernelmacro.frontend.items import KernelItem
+from kernelmacro.macro.derivatives import described, planned, usual_derivations
 from kernelmacro.macro.expansion import expand
 from kernelmacro.macro.instances import Linked, open_names
 from kernelmacro.macro.literal import ABI, SNAPSHOT, literal
@@ -18,7 +20,7 @@ from kernelmacro.macro.pyi import is_generated, pyi
 from kernelmacro.macro.splice import Splice
 from kernelmacro.macro.wrapping import wrapped
 from kernelmacro.model.diagnostics import CompileError, Diagnostic, Span
-from kernelmacro.model.instance import Instance
+from kernelmacro.model.instance import Instance, Request
 from kernelmacro.model.snapshot import ItemRef, Source
 from kernelmacro.model.targets import CPU, CUDA, Target
 from kernelmacro.model.variants import FIRST, GENERAL, UNALIGNED
@@ -113,8 +115,17 @@ class _BuiltModule:
         except CompileError:
             expand(original).code()  # the same errors, with the paths that the user can open
             raise
-        self.variants = [_variants(linked, targets) for linked in self.expansion.linked]
+        self.variants = [_variants(linked.request, targets, linked.instance) for linked in self.expansion.linked]
         self._numbers = {id(linked): number for number, linked in enumerate(self.expansion.linked)}
+        self._derived: list[shipped.Derivative] = []
+        for number, linked in enumerate(self.expansion.linked):
+            try:
+                for request in _derived_requests(linked):
+                    facts = *described(request), uses_float_atomics(request)
+                    self._derived.append(shipped.Derivative(number, len(self.variants), *facts))
+                    self.variants.append(_variants(request, targets))
+            except CompileError as error:
+                raise CompileError(_on_original(each, self.originals) for each in error.diagnostics) from None
 
     def instances(self) -> Iterator[Instance]:
         return (each.instance for variants in self.variants for each in variants)
@@ -144,17 +155,28 @@ class _BuiltModule:
             for_gpus = [instance.entry_point for instance in self.instances() if instance.target.on_gpu]
             own = {name: binaries[name] for name in for_gpus if name in binaries}
             left_out = [f"{k.ref.module}.{k.name}" for k in unbuilt if k.ref.module == module.source.module]
-            files[shipped.SUFFIX] = shipped.pack(module.snapshot, self.variants, own, libraries, left_out)
+            files[shipped.SUFFIX] = shipped.pack(
+                module.snapshot, self.variants, own, libraries, left_out, self._derived
+            )
         return files | {f"{shipped.LIBRARIES}/{file}": library for file, library in libraries.items()}
 
 
-def _variants(linked: Linked, targets: Targets) -> shipped.Variants:
+def _derived_requests(linked: Linked) -> Iterator[Request]:
+    """For `#[link(gradients)]`. Only the usual derivative is sure to be wanted, so another may be refused."""
+    if any(all(linked.bindings.get(name) == link[name] for name in link) for link in linked.kernel.with_gradients):
+        for mode in ("vjp", "jvp"):
+            for position, wanted in enumerate(usual_derivations(linked, mode)):
+                with suppress(*[CompileError] * bool(position)):
+                    yield planned(linked.request, wanted)
+
+
+def _variants(wanted: Request, targets: Targets, known: Instance | None = None) -> shipped.Variants:
     """Enough for every launch. A tile kernel has them for each architecture."""
-    has_tiles = linked.kernel.options.has_tiles
+    has_tiles = wanted.options.has_tiles
 
     def made_for(target: Target) -> Iterator[shipped.Shipped]:
-        request = linked.request._replace(target=target)
-        first = linked.instance if target == CUDA else specialise(request)
+        request = wanted._replace(target=target)
+        first = known if known and target == CUDA else specialise(request)
         yield shipped.Shipped(FIRST, target.arch, first)
         for variant in (UNALIGNED, GENERAL) if first.needs_aligned or (has_tiles and target.on_gpu) else (GENERAL,):
             yield shipped.Shipped(variant, target.arch, specialise(request._replace(variant=variant)))

@@ -17,8 +17,13 @@ from kernelmacro.cli.terminal import show_code, show_error
 if TYPE_CHECKING:
     from kernelmacro.macro.expansion import Expansion
     from kernelmacro.macro.instances import Linked
+    from kernelmacro.model.derivatives import Mode
+    from kernelmacro.model.instance import Request
 
-_LANGUAGES = {"host": "python", "cuda": "cuda", "ir": "python", "ptx": "ptx", "sass": "nasm", "pyi": "python"}
+_LANGUAGES = {
+    **{"host": "python", "cuda": "cuda", "ir": "python", "ptx": "ptx", "sass": "nasm", "pyi": "python"},
+    **{"vjp": "cuda", "jvp": "cuda"},
+}
 _DEFAULT_ARCH = 80
 
 
@@ -151,23 +156,35 @@ def _instances(expansion: Expansion, only: str | None) -> list[Linked]:
 
 
 def _instance_texts(linked: Linked, options: argparse.Namespace, archs: tuple[str, ...]) -> list[str]:
-    from kernelmacro.compiler import ir_text, specialise
+    from kernelmacro.compiler import ir_text, signature_of, specialise
     from kernelmacro.model.targets import CUDA, Target
     from kernelmacro.model.variants import read_variant
     from kernelmacro.toolchain import gpu
 
-    has_tiles, texts = linked.kernel.options.has_tiles, []
+    has_tiles, texts, first, heading = linked.kernel.options.has_tiles, [], linked.request, ""
+    if options.emit in ("vjp", "jvp"):
+        first, heading = _derived(linked, options.emit)
     try:
-        variant = read_variant(options.variant, has_tiles, linked.request.slots(linked.kernel.signature))
+        variant = read_variant(options.variant, has_tiles, first.slots(signature_of(first)))
     except ValueError as error:
         raise InputError(f"{linked}: {error}") from None
     for arch in archs or (f"sm_{max(_DEFAULT_ARCH, linked.instance.target.arch)}",):
         target = Target("cuda", gpu.arch_number(arch)) if has_tiles else CUDA
-        request = linked.request._replace(variant=variant, target=target)
+        request = first._replace(variant=variant, target=target)
         if options.emit == "ir":
             texts.append(ir_text(request, options.after))
         else:
             instance = linked.instance if request == linked.request else specialise(request)
             make = gpu.ptx if options.emit == "ptx" else gpu.sass
-            texts.append(instance.source if options.emit == "cuda" else make(instance, arch))
+            texts.append(heading + instance.source if _LANGUAGES[options.emit] == "cuda" else make(instance, arch))
     return [text if text.endswith("\n") else text + "\n" for text in dict.fromkeys(texts)]
+
+
+def _derived(linked: Linked, mode: Mode) -> tuple[Request, str]:
+    """The request for the derived kernel, and a comment on its arrays."""
+    from kernelmacro.macro.derivatives import parts_in_words, planned, usual_derivations
+
+    if not (wanted := usual_derivations(linked, mode)):
+        raise InputError(f"{linked} has no derivative, as it needs both a `MutArray` of floats and floats to read")
+    request = planned(linked.request, wanted[0])
+    return request, parts_in_words(request)

@@ -52,7 +52,7 @@ class Pass(NamedTuple):
 
 
 def _vectorise(kernel: ir.Kernel) -> ir.Kernel:
-    return split_interior(kernel, _signature(kernel.request), tidy)
+    return split_interior(kernel, signature_of(kernel.request), tidy)
 
 
 def _tile_steps(kernel: ir.Kernel) -> ir.Kernel:
@@ -109,11 +109,10 @@ def specialise(request: Request) -> Instance:
             from kernelmacro.compiler.tiles.fitting import with_a_size
 
             raise with_a_size(error, request, _before_threads) from None
-        instance = emit(kernel, _signature(request))
+        instance = emit(kernel, signature_of(request))
     levels = kernel.function.lint_levels.items()
     changed = tuple((lint, level) for lint, level in levels if level != LINT_DEFAULTS[lint])
-    is_derived = request.options.derived and request.options.derived.mode != "primal"
-    overwritten = () if is_derived else overwritten_arrays(_item(request), request)
+    overwritten = () if request.options.derived else overwritten_arrays(_item(request), request)
     return instance._replace(warnings=warnings, lint_levels=changed, overwritten=overwritten)
 
 
@@ -161,7 +160,7 @@ def _item(request: Request) -> KernelItem:
     return item
 
 
-def _signature(request: Request) -> Signature:
+def signature_of(request: Request) -> Signature:
     signature, derivation = _item(request).signature, request.options.derived
     return derived_signature(signature, request.bindings, derivation.parts) if derivation else signature
 

@@ -80,6 +80,7 @@ class FunctionItem(Item):
     inline: bool | None = None
     fast_math: tuple[str, ...] = ()
     binding: Literal["instance", "static", "class", "property"] = "instance"  # of a method
+    derivative_of: FunctionItem | ExternItem | None = field(default=None, repr=False)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -87,6 +88,7 @@ class KernelItem(FunctionItem):
     options: Options
     options_span: Span = field(repr=False)
     links: tuple[tuple[Bindings, Span], ...] = ()  # lists multiplied out
+    with_gradients: tuple[Bindings, ...] = ()  # those links whose derived kernels `build` ships
     autotune: Autotune | None = None
 
 

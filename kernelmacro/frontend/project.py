@@ -7,7 +7,7 @@ import enum
 import importlib
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -81,7 +81,7 @@ class Project:
         self.baked: dict[str, Baked] = {}
         self._references: list[ItemRef] = []
         self._reached: dict[tuple[str, str, str], Definition] = {}
-        self._waiting: deque[Callable[[], None]] = deque()
+        self._waiting: deque[Callable[[], object]] = deque()
         self._depth = 0
         self.root = ModuleScope(self, source)
         self._scopes: dict[str, ModuleScope | Broken | None] = {source.module: self.root}
@@ -227,7 +227,7 @@ class Project:
             finally:
                 self._depth -= 1
 
-    def later(self, work: Callable[[], None]) -> None:
+    def later(self, work: Callable[[], object]) -> None:
         """Defers work until no definition is partly read."""
         self._waiting.append(work)
 
@@ -235,6 +235,7 @@ class Project:
         """Notes a definition that an instance may need, and resolves the names that it reads."""
         self._reached.setdefault((scope.source.module, scope.text_digest, definition.name), definition)
         self.later(lambda: self._follow(scope, definition))
+        self.later(scope.rules)
 
     def _follow(self, scope: Environment, definition: Definition, caller: Span | None = None) -> None:
         """Resolving every name now puts all the files that a late instance can need into the snapshot.
@@ -319,6 +320,12 @@ def is_library_code(scope: Scope) -> bool:
     if not isinstance(scope, ModuleScope):
         return False
     return scope.source.module in _CHECKERS or scope.project.root.source.module in library.HOMES
+
+
+def derivative_of(function: FunctionItem | ExternItem, scopes: Iterable[Scope]) -> FunctionItem | None:
+    """Its `#[derivative]`, from the first of these modules that has one."""
+    rules = (rule for scope in scopes if isinstance(scope, ModuleScope) for rule in scope.rules())
+    return next((rule for rule in rules if rule.derivative_of and rule.derivative_of.span == function.span), None)
 
 
 def _import_known(name: str) -> ModuleType | None:

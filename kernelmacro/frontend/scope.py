@@ -7,7 +7,7 @@ import builtins
 import copy
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from types import ModuleType
 from typing import Any, Protocol
@@ -27,7 +27,7 @@ from kernelmacro.frontend.declarations.definitions import Registry, build_item
 from kernelmacro.frontend.declarations.links import read_top_level_link
 from kernelmacro.frontend.declarations.lint_levels import apply_levels, lints_named
 from kernelmacro.frontend.errors import Errors
-from kernelmacro.frontend.items import Broken, NotUsable
+from kernelmacro.frontend.items import Broken, FunctionItem, NotUsable
 from kernelmacro.frontend.parse.annotations import NAMES
 from kernelmacro.frontend.parse.names import BindingSite, Import, ModuleNames, assignment, dotted, free_reads
 from kernelmacro.frontend.parse.outline import Definition, Outline, read_outline
@@ -101,6 +101,7 @@ class ModuleScope:
         self.host_objects: dict[Any, Any] = {}
         self.as_imported = ImportedModule(self)
         self._known: dict[str | Definition, Any] = {}  # a value, or the refusal to raise again
+        self._rules: list[FunctionItem] | None = None
 
     def lookup(self, name: str) -> Any:
         try:
@@ -159,6 +160,23 @@ class ModuleScope:
         """What the definition stands for. Raises Broken if it has errors."""
         with lock, self.project.resolving():
             return self._remember(definition, self._build, raises=True)
+
+    def rules(self) -> list[FunctionItem]:
+        """The module's functions that have a `#[derivative]`, and no errors."""
+        with lock:
+            if self._rules is None:
+                self._rules = []
+                for definition in (each for each in self.outline.definitions.values() if each.named("derivative")):
+                    with suppress(NotUsable):
+                        self._add_rule(self._rules, self.item(definition))
+            return self._rules
+
+    def _add_rule(self, rules: list[FunctionItem], rule: object) -> None:
+        if isinstance(rule, FunctionItem) and (function := rule.derivative_of):
+            if first := next((each for each in rules if each.derivative_of is function), None):
+                message = f"`{function.name}` already has a derivative, on line {first.span.line}"
+                self.errors.add(rule.span, message, "remove one")
+            rules.append(rule)
 
     def _remember(self, key: Any, compute: Any, raises: bool = False) -> Any:
         if key not in self._known:

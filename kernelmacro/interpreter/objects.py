@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelmacro import language
 from kernelmacro.interpreter import borrows
 from kernelmacro.interpreter.values import StructObject, detach, kept, make_struct, memory_of, read, type_of
 from kernelmacro.language.vector import Vector
@@ -97,6 +98,7 @@ def over_snapshots(iterator: Callable[..., Any], /, *arguments: Any, **options: 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     copy.copy: _copy,
     copy.deepcopy: _deep_copy,
+    language.stop_gradient: _deep_copy,
     dataclasses.replace: _replace,
     getattr(copy, "replace", dataclasses.replace): _replace,
 }

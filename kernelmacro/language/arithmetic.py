@@ -116,6 +116,11 @@ def ceil_div(a: Any, b: Any) -> Any:
     return quotient + 1 if remainder else quotient
 
 
+def stop_gradient(v: Any) -> Any:
+    """`v`, which counts as a constant where the kernel is differentiated."""
+    return v
+
+
 def static_assert(cond: Any, text: str = "static assertion failed") -> None:
     """Refuses to compile, with `text`, unless the compile-time value `cond` is true."""
     if not cond:

@@ -45,6 +45,11 @@ def device(function: Any = None, /, *, inline: bool | None = None, fast_math: bo
     return _unchanged(function)
 
 
+def derivative(*, of: Any) -> Any:
+    """`#[derivative(of=g)]`: makes a device function that gives the partial derivatives of `g`, as a tuple."""
+    return _unchanged(None)
+
+
 def comptime(function: Any = None, /) -> Any:
     """`#[comptime]`: lets the compiler run a plain Python function on compile-time values."""
     return _unchanged(function)

@@ -1,6 +1,6 @@
 """What the library's versions of NumPy's functions ask of the compiler. Users do not see these names.
 
-None of them ever runs as Python, because the `python` back end calls NumPy itself.
+Only `is_derived` ever runs as Python, because the `python` back end calls NumPy itself.
 """
 
 from __future__ import annotations
@@ -37,4 +37,19 @@ def with_shape(array: Any, shape: tuple[int, ...], problem: str) -> Any:
 
 def for_each(function: Any, values: Any, *whole: Any) -> Any:
     """`function(value, *whole)` for each element, computed where it is used. The function must change nothing."""
+    raise NotImplementedError(_COMPILED_ONLY)
+
+
+def is_derived() -> bool:
+    """Whether a derived kernel is being compiled. Only then may the two functions below be called."""
+    return False
+
+
+def derived_as(value: Any, surrogate: Any) -> Any:
+    """The value, with the derivative of the surrogate. For arrays, that holds for each element."""
+    raise NotImplementedError(_COMPILED_ONLY)
+
+
+def refused(source: Any, subject: str) -> Any:
+    """A surrogate for what has no derivative by that number. `subject` names it in the error."""
     raise NotImplementedError(_COMPILED_ONLY)

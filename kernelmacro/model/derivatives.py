@@ -23,8 +23,8 @@ from kernelmacro.model.types import (
 )
 
 Path: TypeAlias = tuple[str | int, ...]  # a parameter, then fields and item numbers
-Mode: TypeAlias = Literal["vjp", "jvp", "primal"]
-Source: TypeAlias = Literal["argument", "cotangent", "tangent", "number", "zeros", "anything"]
+Mode: TypeAlias = Literal["vjp", "jvp"]
+Source: TypeAlias = Literal["argument", "cotangent", "tangent", "zeros", "anything"]
 
 
 class Part(NamedTuple):
@@ -44,10 +44,9 @@ class Part(NamedTuple):
 class Derivation(NamedTuple):
     """What a derived kernel computes. The compiler fills in `parts`, which all of its variants then share."""
 
-    mode: Mode  # "primal" derives nothing, and is for `in_memory`
+    mode: Mode
     inputs: tuple[Path, ...] = ()
     outputs: tuple[Path, ...] = ()
-    in_memory: tuple[Path, ...] = ()  # numbers that are read from arrays with no axes
     parts: tuple[Part, ...] = ()
 
 

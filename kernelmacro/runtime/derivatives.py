@@ -15,10 +15,8 @@ from kernelmacro.model.instance import Request
 from kernelmacro.model.layout import layout
 from kernelmacro.model.signature import Bindings
 from kernelmacro.runtime.device.current import Destination, backend
-from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.guards import frozen
 from kernelmacro.runtime.guards.binding import Bound
-from kernelmacro.runtime.guards.description import path_text
 from kernelmacro.runtime.guards.geometry import over_ranges
 from kernelmacro.runtime.kernel import Kernel
 from kernelmacro.runtime.launch.family import remembered
@@ -81,30 +79,24 @@ def derive(
     mode: Mode,
     inputs: Iterable[Path] = (),
     outputs: Iterable[Path] = (),
-    in_memory: Iterable[Path] = (),
 ) -> Derived:
     """The derivative of `outputs` by `inputs`, for a call with these bindings. Raises CompileError if there is none.
 
     A built package gives its own derived kernel if it has one for these leaves, or for more.
     """
-    wanted = Derivation(mode, _in_order(inputs), _in_order(outputs), _in_order(in_memory))
-    description = kernel._description
-    for path in wanted.in_memory:
-        if path[0] in description.names_read:
-            raise ArgumentError(
-                f"{kernel.__name__}(): the launch depends on `{path_text(path)}`, so pass it as a number"
-            )
+    wanted, description = Derivation(mode, _in_order(inputs), _in_order(outputs)), kernel._description
     tuned = {name: candidates[0] for name, candidates in kernel.autotune.candidates} if kernel.autotune else {}
     varying = {path[0] for path in wanted.inputs}  # a number that `link` fixed would be a constant
     bindings = {name: value for name, value in (tuned | bindings).items() if name not in varying}
-    options = description.compiler_options()._replace(may_alias=False, derived=wanted)
+    options = description.compiler_options()
     options = options._replace(grid=None) if kernel._shape else options  # the compiler would rely on it
-    known, key = kernel._family.derivatives, (frozen.spell_bindings(bindings), options)
+    known, key = kernel._family.derivatives, (frozen.spell_bindings(bindings), options, wanted)
     if key not in known:
-        known[key] = _made(kernel, Request(kernel._family.ref, bindings, options))
+        request = Request(kernel._family.ref, bindings, options)
+        known[key] = _from_package(kernel, request, wanted) or _compiled(kernel, request, wanted)
     found: Derived = copy(known[key])
     launched = object.__new__(type(found.kernel))
-    own = {"_shape": kernel._shape, "_place": kernel._place, "_made_from": (kernel, bindings, wanted[:4])}
+    own = {"_shape": kernel._shape, "_place": kernel._place, "_made_from": (kernel, bindings, wanted[:3])}
     vars(launched).update(vars(found.kernel), _derived={}, **own)
     found.kernel = launched
     return found
@@ -118,15 +110,29 @@ def _derived_kernel(kernel: Kernel, bindings: Bindings, wanted: tuple[Any, ...])
     return derive(kernel, bindings, *wanted).kernel
 
 
-def _made(primal: Kernel, request: Request) -> Derived:
+def _from_package(primal: Kernel, request: Request, wanted: Derivation) -> Derived | None:
+    for sidecar, shipped in primal._family.shipped(request.bindings, request.options):
+        mode, inputs, outputs, _ = shipped.derivation
+        if mode == wanted.mode and set(inputs).issuperset(wanted.inputs) and set(outputs).issuperset(wanted.outputs):
+            found = _made(primal, request, shipped.derivation, shipped.stub)
+            found._answers["atomics"] = shipped.uses_float_atomics
+            sidecar.embed(found.kernel, request.bindings, shipped.number)
+            return found
+    return None
+
+
+def _compiled(primal: Kernel, request: Request, wanted: Derivation) -> Derived:
     def plan() -> tuple[Any, ...]:
-        from kernelmacro.macro.derivatives import described
+        from kernelmacro.macro.derivatives import described, planned
 
-        return described(request)
+        return described(planned(request, wanted))
 
-    family, ((*asked, parts), stub) = primal._family, remembered("derivative", request, plan)
-    derivation = Derivation(*asked)._replace(parts=tuple(map(Part._make, parts)))
-    request = request._replace(options=request.options._replace(derived=derivation))
+    return _made(primal, request, *remembered(repr(wanted), request, plan))
+
+
+def _made(primal: Kernel, request: Request, fields: tuple[Any, ...], stub: str) -> Derived:
+    family, derivation = primal._family, Derivation(*fields)._replace(parts=tuple(map(Part._make, fields[-1])))
+    request = request._replace(options=request.options._replace(may_alias=False, derived=derivation))
     signature = derived_signature(primal.signature, request.bindings, derivation.parts)
     namespace: dict[str, Any] = {"_km": import_module("kernelmacro.abi.v1")}  # as in a generated module
     exec(stub, namespace)

@@ -63,11 +63,6 @@ def _lowered(item: KernelItem, request: Request) -> ir.Kernel:
 def _draft(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Draft:
     derivation = request.options.derived
     assert derivation is not None
-    if derivation.mode == "primal":
-        primal = _lowered(item, request._replace(options=request.options._replace(derived=None)))
-        numbers = Numbers(item, primal, storage := Storage(address_type(primal)))
-        body = [each for each in primal.function.body if getattr(each, "name", "") != "declare_argument"]
-        return Draft(item, primal, {}, numbers.from_memory(body, derivation.in_memory), storage, numbers.leaves)
     try:
         return _differentiated(item, request, derivation, cache(atomic_lines))
     except CompileError as error:
@@ -111,9 +106,7 @@ def _differentiated(item: KernelItem, request: Request, derivation: Derivation, 
         writer.block, storage, span, keeps_barriers=needs.activity.communicates, traces=request.target.traces
     )
     unread = () if primal.over else tuple(sorted({0, 1, 2}.difference(needs.places.axes)))
-    return Draft(
-        item, primal, layouts, numbers.from_memory(body, derivation.in_memory), storage, numbers.leaves, unread
-    )
+    return Draft(item, primal, layouts, body, storage, numbers.leaves, unread)
 
 
 def _require_order(needs: Needs, is_contended: IsContended) -> None:

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.arrays.rewriting import rewritten, substituted
+from kernelmacro.compiler.autodiff.fusing import fused
 from kernelmacro.compiler.autodiff.program.steps import number_at, number_paths
 from kernelmacro.compiler.autodiff.pruning import pruned
 from kernelmacro.compiler.autodiff.storage import ADD, ALONE, ATOMIC, Storage, size_of
 from kernelmacro.compiler.autodiff.terms import ASSUMPTION, Term, Writer, is_inexact, refusal, thread_in_block
 from kernelmacro.compiler.ir import walk
-from kernelmacro.compiler.passes.temporaries import with_temporaries_merged
-from kernelmacro.compiler.autodiff.fusing import fused
-from kernelmacro.model.types import BOOL
 from kernelmacro.compiler.ir.members import member_address
+from kernelmacro.compiler.passes.temporaries import with_temporaries_merged
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.layout import layout
+from kernelmacro.model.types import BOOL
 
 _MOST_LOCAL = 500 * 1024  # bytes; a GPU's thread can have 512 KB
 

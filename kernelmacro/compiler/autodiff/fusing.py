@@ -87,7 +87,8 @@ def _counters(offset: ir.Expr, stride: int = 1) -> list[tuple[int, ir.Expr]]:
 
 def _axes_of(use: _Use) -> list[ir.Axis] | None:
     """Those of the sweeps, if one runs along each axis of the array value."""
-    assert isinstance(of := use.place.pointer.type, ir.ArrayValue)
+    of = use.place.pointer.type
+    assert isinstance(of, ir.ArrayValue)
     lengths, around = [n for n in of.shape if n != 1], {axis.counter: axis for axis in use.axes}
     terms = sorted(_counters(use.place.offset), key=lambda term: -term[0])
     axes = [around[counter] for _, counter in terms if isinstance(counter, ir.Var) and counter in around]
@@ -168,7 +169,8 @@ class _Fuser:
             case _:
                 return
         if use and (written := _write(use.statement)):
-            store, at = ir.Store(use.statement.span, use.place, Term(written[1]).to(use.place.type).expr), block.index(sweep)  # fmt: skip
+            store = ir.Store(use.statement.span, use.place, Term(written[1]).to(use.place.type).expr)
+            at = block.index(sweep)
             (block[at],) = _with([sweep], use.statement, [store])
             if self._stay_within(block[at:], use, array):
                 block.remove(fill)
@@ -257,7 +259,9 @@ class _Fuser:
                     total = (Term(held) + other).expr
                     is_store = isinstance(before, ir.Store)
                     statement = (
-                        ir.Store(statement.span, place, total) if is_store else replace(statement, arguments=(place, total))  # fmt: skip
+                        ir.Store(statement.span, place, total)
+                        if is_store
+                        else replace(statement, arguments=(place, total))
                     )
             out.append(statement)
         return out
@@ -272,5 +276,7 @@ def _with(block: ir.Block, old: ir.Statement, new: ir.Block) -> ir.Block:
     out: ir.Block = []
     for each in block:
         is_around = each is not old and old in walk.statements([each])
-        out += new if each is old else [walk.map_blocks(each, lambda inner: _with(inner, old, new)) if is_around else each]
+        out += (
+            new if each is old else [walk.map_blocks(each, lambda inner: _with(inner, old, new)) if is_around else each]
+        )
     return out

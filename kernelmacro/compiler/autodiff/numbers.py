@@ -1,16 +1,13 @@
-"""The kernel's arguments that are numbers. Their derivatives are passed in arrays with no axes, and so may they be."""
+"""The kernel's arguments that are numbers. Their derivatives are passed in arrays with no axes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.arrays.rewriting import substituted
 from kernelmacro.compiler.autodiff.parameters import arguments_of
 from kernelmacro.compiler.autodiff.storage import UNKNOWN, Storage, add_to
-from kernelmacro.compiler.autodiff.terms import ALL_LANES, Term, Writer, apply, plain, position, refusal, wide
-from kernelmacro.compiler.ir import walk
+from kernelmacro.compiler.autodiff.terms import ALL_LANES, Term, Writer, apply, plain, position, wide
 from kernelmacro.frontend.items import KernelItem
 from kernelmacro.model.derivatives import Part, Path, leaf_types
 from kernelmacro.model.types import INT, ScalarType
@@ -56,18 +53,3 @@ class Numbers:
                 with writer.only_if(is_chosen):
                     part = Part((), (), "zeros", gives="gradient", element="wide", purpose="adjoint")
                     add_to(writer, self._element(path, part), writer.cell("total", total), UNKNOWN)
-
-    def from_memory(self, body: ir.Block, paths: Iterable[Path]) -> ir.Block:
-        writer, renamed = Writer(self._kernel.function.span, self._storage.address), dict[ir.Var, ir.Expr]()
-        read = set(walk.nodes_in(body))
-        in_shapes = set(walk.nodes(*(length for buffer in self._kernel.shared for length in buffer.shape)))
-        for path in paths:
-            if not in_shapes.isdisjoint(self.of(path)):
-                raise refusal(
-                    writer.span, f"a shared array's shape depends on `{path[0]}`", "pass it as a Python number"
-                )
-            if not read.isdisjoint(self.of(path)):
-                for variable, value in self._loaded(writer, path, Part((), (), "number", purpose="value")):
-                    renamed[variable] = held = replace(variable)
-                    writer.set(held, value.to(ir.number_type(variable)))
-        return [*writer.block, *substituted(body, renamed)] if renamed else body

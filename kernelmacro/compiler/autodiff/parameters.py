@@ -33,7 +33,7 @@ class Draft(NamedTuple):
 
     item: KernelItem
     primal: ir.Kernel
-    layouts: Mapping[ir.Expr, Layout]  # empty if the body is the kernel's own
+    layouts: Mapping[ir.Expr, Layout]
     body: ir.Block
     storage: Storage
     numbers: Mapping[ir.Expr, Path]  # the leaves of the companions that belong to numbers
@@ -65,11 +65,11 @@ def parts_of(draft: Draft) -> dict[ir.Expr, Part]:
     for (role, leaf, _), root in arguments_of(draft.primal, draft.item).items():
         if role == "pointer":
             own = [each for each in companions if each.of is root]
-            is_kept = root in used or not draft.layouts
+            is_kept = root in used
             heir = None if is_kept or leaf[1:] else next((each for each in own if not each.part.layers), None)
             is_tied = len(own) > bool(heir)
             if heir is None:
-                is_written = root in stored or (ir.is_writable(root) and bool(leaf[1:] or not draft.layouts))
+                is_written = root in stored or (ir.is_writable(root) and bool(leaf[1:]))
                 parts[root] = Part(leaf, leaf, "argument" if is_kept else "anything", is_written, is_tied=is_tied)
             for each in own:
                 part = added(each, leaf, is_tied)
@@ -101,24 +101,23 @@ def bound(draft: Draft, request: Request) -> ir.Kernel:
     }
     writer = Writer(primal.function.span, draft.storage.address)
     writer.extend(substituted([each for each in shell.function.body if isinstance(each, ir.Intrinsic)], ours))
-    if draft.layouts:
-        values |= _Strides(draft, request, passed, writer).values(parts)
+    values |= _Strides(draft, request, passed, writer).values(parts)
     body = rewritten(substituted(draft.body, values), lambda each: [walk.map_operands(each, _simplified)])
     arguments = tuple(passed.values())
     function = replace(
         primal.function,
-        name=primal.function.name + f"_{derivation.mode}" * bool(draft.layouts),
+        name=f"{primal.function.name}_{derivation.mode}",
         parameters=(*arguments, *primal.indices),
         body=[*writer.block, *body],
         lint_levels=dict.fromkeys(LINT_DEFAULTS, "allow"),
     )
     return replace(
         primal,
-        request=request._replace(options=request.options._replace(unchecked=False)) if draft.layouts else request,
+        request=request._replace(options=request.options._replace(unchecked=False)),
         function=function,
         arguments=arguments,
         facts=tuple(_renamed(each, ours) for each in shell.facts),
-        shared=tuple(each for each in buffers_in(body) if each.space == "shared") if draft.layouts else primal.shared,
+        shared=tuple(each for each in buffers_in(body) if each.space == "shared"),
         strides=tuple(each for key, each in passed.items() if key[0] == "stride"),
         aligned=shell.aligned,
         unread_axes=draft.unread_axes,

@@ -10,13 +10,11 @@ from typing import Any
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.autodiff.terms import Like, Term, Writer, apply, is_inexact, plain, where, wide
+from kernelmacro.compiler.ir.surrogates import DERIVED_AS
 from kernelmacro.compiler.operations.table import OPERATIONS
 
 Current = Callable[[ir.Expr], ir.Expr]  # gives what holds a value in the code that is being written
 
-# Lowering writes these two only for a derived kernel. Each has the value of its first operand.
-DERIVED_AS = "derived_as"  # with the derivative of its second
-NO_DERIVATIVE = "no_derivative"
 _NOT_IN_THE_TABLE = {DERIVED_AS: "0; d", "convert": "d", "copy": "d", "select": "0; where(x, d, 0); where(x, 0, d)"}
 _SHIFT = 12  # from where the asymptotic series of digamma has double precision
 _SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)

@@ -14,6 +14,7 @@ from kernelmacro.compiler.lower.builtins import (  # noqa: F401  (each registers
     array_views,
     atomics,
     collectives,
+    derivatives,
     for_library,
     memory,
     python,

@@ -8,17 +8,18 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from kernelmacro.frontend.composites import check_size
+from kernelmacro.frontend.comptime.constants import evaluate_in_annotation
 from kernelmacro.frontend.comptime.environment import Environment
 from kernelmacro.frontend.declarations.formulas import Formulas
 from kernelmacro.frontend.declarations.generics import Generics
-from kernelmacro.frontend.declarations.links import check_complete, read_autotune, read_link
+from kernelmacro.frontend.declarations.links import asks_for_gradients, check_complete, read_autotune, read_link
 from kernelmacro.frontend.declarations.lint_levels import apply_levels, lints_named
 from kernelmacro.frontend.declarations.options import OptionValues, kernel_options, read_options
 from kernelmacro.frontend.declarations.signatures import SignatureReader
 from kernelmacro.frontend.declarations.type_reader import TypeReader
 from kernelmacro.frontend.errors import Errors, blame, error
 from kernelmacro.frontend.items import ExternItem, FunctionItem, Item, KernelItem, StructItem
-from kernelmacro.frontend.parse.annotations import LEVELS
+from kernelmacro.frontend.parse.annotations import LEVELS, Annotation
 from kernelmacro.frontend.parse.includes import with_headers
 from kernelmacro.frontend.parse.outline import Definition
 from kernelmacro.frontend.parse.sources import Files
@@ -122,12 +123,13 @@ def _kernel(scope: DefiningScope, definition: Definition, node: ast.FunctionDef,
     for tuning in definition.named("autotune")[:1] if is_signature_sound else ():
         with scope.errors.collect():
             autotune = read_autotune(scope, signature, formulas, tuning)
-    links: list[tuple[Bindings, Span]] = []
+    links, with_gradients = list[tuple[Bindings, Span]](), list[Bindings]()
     for link in definition.named("link") if is_signature_sound else ():
         with scope.errors.collect():
             combinations = read_link(scope, signature, link)
             check_complete(signature, [*combinations[0], *dict(autotune.candidates if autotune else ())], link.span)
             links += [(bindings, link.span) for bindings in combinations]
+            with_gradients += combinations * asks_for_gradients(scope, signature, link)
     return KernelItem(
         **common,
         node=node,
@@ -137,6 +139,7 @@ def _kernel(scope: DefiningScope, definition: Definition, node: ast.FunctionDef,
         options=options,
         options_span=annotation.span,
         links=tuple(links),
+        with_gradients=tuple(with_gradients),
         autotune=autotune,
     )
 
@@ -154,6 +157,8 @@ def _device(
     options: dict[str, Any] = {}
     for annotation in definition.named("device"):
         options = read_options(annotation, {"inline": values.flag, "fast_math": values.fast_math}, errors)
+    for annotation in () if owner else definition.named("derivative")[:1]:
+        options["derivative_of"] = _subject(scope, annotation, errors)
     for decorator in _foreign_decorators(definition):
         binding = _METHOD_DECORATORS.get(decorator.id) if isinstance(decorator, ast.Name) else None
         if owner and binding and "binding" not in options:
@@ -165,6 +170,19 @@ def _device(
     return FunctionItem(
         **common, node=node, signature=reader.signature, returns=reader.returns, unroll=definition.unroll, **options
     )
+
+
+def _subject(scope: DefiningScope, annotation: Annotation, errors: Errors) -> FunctionItem | ExternItem | None:
+    def function(node: ast.expr) -> FunctionItem | ExternItem:
+        found = evaluate_in_annotation(scope, node)
+        if not isinstance(found, FunctionItem | ExternItem) or isinstance(found, KernelItem):
+            remedy = "name a device function or an extern, which may call this; for a kernel, pass `vjp=` to `function`"
+            raise error(scope.span(node), "only a device function or an extern can be given a derivative", remedy)
+        return found
+
+    if not annotation.arguments:
+        errors.add(annotation.span, f"{annotation} needs `of`", "name the function, as in `#[derivative(of=g)]`")
+    return read_options(annotation, {"of": lambda argument: function(argument.value)}, errors).get("of")
 
 
 def _extern(scope: DefiningScope, definition: Definition, node: ast.FunctionDef, common: dict[str, Any]) -> ExternItem:

@@ -23,15 +23,28 @@ from kernelmacro.frontend.parse.names import assignment, dotted
 from kernelmacro.frontend.values import describe
 from kernelmacro.model.diagnostics import Span, did_you_mean
 from kernelmacro.model.signature import Autotune, Bindings, Frozen, Signature
-from kernelmacro.model.types import EnumType, ScalarType, TypeVariable
+from kernelmacro.model.types import ArrayType, EnumType, ScalarType, TypeVariable
 
 
 def read_link(scope: Environment, signature: Signature, annotation: Annotation) -> list[Bindings]:
     """Every combination that one `#[link(...)]` gives. Raises CompileError."""
     errors = Errors()
-    choices = _choices(scope, signature, keyword_arguments(annotation, errors), annotation, errors)
+    arguments = {name: each for name, each in keyword_arguments(annotation, errors).items() if _binds(signature, name)}
+    choices = _choices(scope, signature, arguments, annotation, errors)
     errors.raise_any()
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def _binds(signature: Signature, name: str) -> bool:
+    """A kernel's own name comes before the flag `gradients`, unless it is one that a link cannot fix."""
+    own = [*signature.generics, *(each for each in signature.parameters if not isinstance(each.type, ArrayType))]
+    return name != "gradients" or any(each.name == name for each in own)
+
+
+def asks_for_gradients(scope: Environment, signature: Signature, annotation: Annotation) -> bool:
+    """Raises CompileError."""
+    flags = (each for name, each in keyword_arguments(annotation, Errors()).items() if not _binds(signature, name))
+    return any(each.keyword is None or evaluate_in_annotation(scope, each.value) for each in flags)
 
 
 def check_complete(signature: Signature, bindings: Iterable[str], span: Span) -> None:

@@ -26,7 +26,7 @@ from kernelmacro.model.snapshot import Source
 
 KINDS = ("kernel", "device", "struct", "comptime", "extern")
 LEVELS = ("allow", "warn", "deny", "forbid")
-NAMES = (*KINDS, "link", "autotune", "unroll", *LEVELS)
+NAMES = (*KINDS, "derivative", "link", "autotune", "unroll", *LEVELS)
 _MAY_BE_BARE = ("kernel", "device", "struct", "comptime", "unroll")
 # Rust writes `#[inline]` by itself, so people will try that with each flag.
 _OPTIONS = {"inline": "device", **dict.fromkeys(("unchecked", "may_alias", "fast_math", "strict_math"), "kernel")}

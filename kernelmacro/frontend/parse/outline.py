@@ -15,7 +15,11 @@ from kernelmacro.frontend.parse.syntax import Syntax, token_span
 from kernelmacro.model.snapshot import Source
 
 DefinitionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_PLACES = {"struct": "a `class`", "unroll": "a `for` loop", "link": "a kernel", "autotune": "a kernel"}
+_PLACES = {
+    **{"struct": "a `class`", "unroll": "a `for` loop", "link": "a kernel", "autotune": "a kernel"},
+    "derivative": "a device function at the top level",
+}
+_OWNERS = {"link": "kernel", "autotune": "kernel", "derivative": "device"}
 _INSTEAD = {("struct", "a `def`"): "a function is `#[device]`", ("device", "a `class`"): "a class is `#[struct]`"}
 
 
@@ -133,19 +137,25 @@ class _Reader:
         kinds = sorted((each for each in annotations if each.name in KINDS), key=lambda each: bool(each.mistakes))
         in_struct = owner is not None and owner.kind == "struct" and parent is owner.node
         is_method = in_struct and not isinstance(node, ast.ClassDef)
-        if not kinds and not is_method:
+        rules = [each for each in annotations if each.name == "derivative" and not isinstance(node, ast.ClassDef)]
+        if not (kinds or rules or is_method):
             self._read_host_definition(node, annotations, owner)
             return None
 
-        definition = Definition("device" if is_method else kinds[0].name, node, annotations, frozenset(own))
+        definition = Definition(
+            "device" if is_method or not kinds else kinds[0].name, node, annotations, frozenset(own)
+        )
         self._check_annotations(definition, kinds)
         if is_method and owner:
             owner.methods += (definition,)
+            for rule in rules:
+                self._misplaced(rule, "a method")
         elif isinstance(parent, ast.Module):
             self.outline.definitions[node] = definition
         else:
             remedy = "move it out of the function, class or block that holds it"
-            self.errors.add(kinds[0].span, f"{kinds[0]} must stand at the top level of the module", remedy)
+            first = (kinds or rules)[0]
+            self.errors.add(first.span, f"{first} must stand at the top level of the module", remedy)
         return definition
 
     def _read_host_definition(self, node: DefinitionNode, found: list[Annotation], owner: Definition | None) -> None:
@@ -155,8 +165,8 @@ class _Reader:
         for annotation in found:
             if annotation.mistakes:
                 self.errors.extend(annotation.mistakes)
-            elif annotation.name == "unroll":
-                self._misplaced(annotation, "a definition")
+            elif annotation.name in ("unroll", "derivative"):
+                self._misplaced(annotation, "a definition" if annotation.name == "unroll" else "a `class`")
             elif not is_below_stray:
                 remedy = f"put `#[{'struct' if isinstance(node, ast.ClassDef) else 'kernel'}]` above it too"
                 self.errors.add(annotation.span, f"{annotation} has no effect, as `{node.name}` is host code", remedy)
@@ -192,7 +202,7 @@ class _Reader:
                 mistakes.add(
                     annotation.span, f"`{definition.name}` cannot be both {kinds[0]} and {annotation}", "remove one"
                 )
-            elif name in ("link", "autotune") and definition.kind != "kernel":
+            elif definition.kind != _OWNERS.get(name, definition.kind):
                 self._misplaced(annotation, f"`#[{definition.kind}]`")
             seen.add(name)
 

@@ -49,6 +49,7 @@ class Family:
         self.linked: list[Bindings] = []
         self.winners: dict[str, int] = {}  # the number of the candidate that autotuning chose, for each key
         self.derivatives: dict[Any, Any] = {}  # as `runtime.derivatives` has made them
+        self._shipped: dict[tuple[Any, ...], list[Any]] = {}
         self._instances: dict[tuple[Any, ...], Instance] = {}
         self._loaded: dict[tuple[Any, ...], Loaded] = {}
         self._lock = Lock()
@@ -59,6 +60,14 @@ class Family:
         if _identity(bindings) not in map(_identity, self.linked):
             self.linked.append(bindings)
         self._instances[_identity(bindings), options, variant, Target(instance.target.backend, arch)] = instance
+
+    def ship(self, bindings: Bindings, options: Options, derivative: Any) -> None:
+        """Notes a derived kernel that a built package has."""
+        bindings = {name: frozen.settle(self.signature, name, bindings) for name in bindings}
+        self._shipped.setdefault((_identity(bindings), options), []).append(derivative)
+
+    def shipped(self, bindings: Bindings, options: Options) -> list[Any]:
+        return self._shipped.get((_identity(self._as_linked(bindings)), options), [])
 
     def instance(self, bindings: Bindings, options: Options, variant: Variant, target: Target) -> Instance:
         target = target if options.has_tiles else Target(target.backend)

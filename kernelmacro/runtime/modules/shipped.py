@@ -3,7 +3,7 @@
 Built packages are stored data, so every later release must go on reading formats 1 and 2:
 
     header    MAGIC, then little-endian: u32 format, u32 CRC-32 of the rest, u64 length of the manifest
-    manifest  JSON: {"digest", "sources", "instances", "binaries"}, and perhaps {"checksums", "unbuilt"}
+    manifest  JSON: {"digest", "sources", "instances", "binaries"}, and perhaps {"checksums", "unbuilt", "derived"}
     blobs     the binaries, each at the [offset, length] that the manifest gives
 
 An instance's target is a `Target` in format 2, and only the name of its back end in format 1. Format 2 gives
@@ -45,12 +45,23 @@ class Shipped(NamedTuple):
 Variants = Sequence[Shipped]  # of one binding
 
 
+class Derivative(NamedTuple):
+    """A derived kernel. It and the kernel that it comes from go by their numbers among the instances."""
+
+    origin: int
+    number: int
+    derivation: tuple[Any, ...]
+    stub: str
+    uses_float_atomics: bool
+
+
 def pack(
     snapshot: Snapshot,
     instances: Sequence[Variants],
     binaries: Mapping[str, Mapping[str, bytes]],
     libraries: Mapping[str, bytes],
     unbuilt: Sequence[str],
+    derived: Sequence[Derivative] = (),
 ) -> bytes:
     """The content of a sidecar.
 
@@ -74,6 +85,7 @@ def pack(
         "binaries": {name: {label: add(b) for label, b in found.items()} for name, found in binaries.items()},
         "checksums": {file: zlib.crc32(library) for file, library in libraries.items()},
         "unbuilt": unbuilt,
+        "derived": derived,
     }
     text = json.dumps(manifest, separators=(",", ":")).encode()
     return _HEADER.pack(MAGIC, FORMAT, zlib.crc32(text + blobs), len(text)) + text + blobs
@@ -95,7 +107,7 @@ class Sidecar:
             raise self._error("belongs to another build of this module")
         self.snapshot = Snapshot(tuple(Source(**source) for source in manifest["sources"]), manifest["digest"])
         self.unbuilt: list[str] = manifest.get("unbuilt", [])
-        self._instances = manifest["instances"]
+        self._instances, self._derived = manifest["instances"], manifest.get("derived", [])
         self._libraries = prebuilt.Folder(stem + LIBRARIES, self._read, manifest.get("checksums", {}))
         for name, spans in manifest["binaries"].items():
             prebuilt.register(name, {label: blobs[start : start + size] for label, (start, size) in spans.items()})
@@ -104,6 +116,8 @@ class Sidecar:
         """Gives the kernel every variant of the sidecar's instance with this number."""
         for variant, arch, instance in self._variants(number):
             kernel._embed(bindings, instance, variant, arch)
+        for each in (Derivative(*_tuples(each)) for each in self._derived if each[0] == number):
+            kernel._family.ship(bindings, kernel._description.options, (self, each))
 
     def instances(self, arch: int) -> list[Instance]:
         """Of those that differ only in their architecture, it gives the one that a GPU of this one would use."""

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.arrays.rewriting import rewritten, substituted
-from kernelmacro.compiler.autodiff.rules import DERIVED_AS
 from kernelmacro.compiler.autodiff.terms import Term, Writer, blank, is_inexact, where, wide
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Derivative
+from kernelmacro.compiler.ir.surrogates import constant, derived_as
 from kernelmacro.model.types import F32, F64, INT
 
 _EXTREMES = ("minimum", "maximum", "fmin", "fmax")
@@ -34,10 +34,6 @@ def with_surrogates(body: ir.Block) -> ir.Block:
 
 
 _OF_THREADS = (Derivative.EXTREME, Derivative.PRODUCT)
-
-
-def _derived_as(value: ir.Expr, surrogate: ir.Expr) -> Term:
-    return Term(ir.Op(DERIVED_AS, (value, surrogate), value.type))
 
 
 def _unfused(expr: ir.Expr) -> ir.Expr:
@@ -66,7 +62,7 @@ def _extreme_of_array(writer: Writer, sweep: ir.Reduce, writes: Counter[ir.Var])
         return Term(total)
 
     share = over_ties(counts=False) / over_ties(counts=True)
-    writer.set(sweep.target, _derived_as(best, share.expr))
+    writer.set(sweep.target, derived_as(best, share.expr))
 
 
 def _of_threads(writer: Writer, call: ir.Intrinsic) -> None:
@@ -85,5 +81,5 @@ def _of_threads(writer: Writer, call: ir.Intrinsic) -> None:
         factor = writer.let(where(is_zero, one, value))
         others = writer.call(call.name, factor, *mask) / factor
         is_alone = total(where(is_zero, 1, 0)) == where(is_zero, 1, 0)
-        surrogate = total(_derived_as(where(is_alone, others, 0).expr, blank(of)) * value)
-    writer.set(result, _derived_as(combined.expr, surrogate.expr))
+        surrogate = total(Term(constant(where(is_alone, others, 0).expr)) * value)
+    writer.set(result, derived_as(combined.expr, surrogate.expr))

@@ -8,10 +8,10 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.autodiff.program.steps import Call, Let, Memory, Program, Read, Step, Sweep, Write
 from kernelmacro.compiler.autodiff.program.tidying import sources
-from kernelmacro.compiler.autodiff.rules import NO_DERIVATIVE
 from kernelmacro.compiler.autodiff.terms import is_inexact, refusal
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Derivative, Effect
+from kernelmacro.compiler.ir.surrogates import NO_DERIVATIVE
 from kernelmacro.frontend.items import ExternItem
 from kernelmacro.model.diagnostics import CompileError
 from kernelmacro.model.types import BOOL
@@ -121,12 +121,9 @@ def _without_rule(step: Step) -> CompileError | None:
             if not is_inexact(target.type) or step.rule.name == "bitcast":
                 remedy = f"move it into a device function that has a `#[derivative]`, {_STOP}"
                 return refusal(span, "`km.bitcast` has no derivative", remedy)
-            if step.rule.name == NO_DERIVATIVE:
-                return refusal(
-                    span, "this function has no derivative by one of its arguments", _STOP.removeprefix("or ")
-                )
             if not step.rule.is_known:
-                return refusal(span, f"`{step.rule.name}` has no derivative", _STOP.removeprefix("or "))
+                subject = step.rule.name.partition(NO_DERIVATIVE)[2] or f"`{step.rule.name}`"
+                return refusal(span, f"{subject} has no derivative", _STOP.removeprefix("or "))
         case Call(span, ir.Call(function=ExternItem(name=name))):
             remedy = f"give it one with `#[derivative(of={name})]`, {_STOP}"
             return refusal(span, f"the extern `{name}` has no derivative", remedy)

@@ -13,9 +13,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.autodiff.rules import DERIVED_AS, Rule
+from kernelmacro.compiler.autodiff.rules import Rule
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.intrinsics import Effect
+from kernelmacro.compiler.ir.surrogates import DERIVED_AS
 from kernelmacro.model.derivatives import Path
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.layout import layout

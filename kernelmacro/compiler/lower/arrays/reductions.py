@@ -133,7 +133,15 @@ def variance(frame: Frame, array: AnyArray, axes: Sequence[int], of: ScalarType,
     total = reduced(frame, np.add, _array(ufunc(frame, np.add, *squares) if parts[1:] else squares[0]), axes)
     freedom = compute(frame, max, compute(frame, operator.sub, _count(frame, array, axes), ddof), 0)
     result = ufunc(frame, operator.truediv, total, freedom)
-    return converted(frame, ufunc(frame, np.sqrt, result) if root else result, real_type(of))
+    return converted(frame, elementwise.mapped(frame, _root_of_squares, [result]) if root else result, real_type(of))
+
+
+def _root_of_squares(frame: Frame, numbers: Sequence[Value]) -> Value:
+    """As in PyTorch, its derivative at 0 is 0."""
+    if not frame.unit.options.derived:
+        return ufunc(frame, np.sqrt, numbers[0])
+    total = frame.saved(numbers[0])
+    return ufunc(frame, np.where, ufunc(frame, np.equal, total, ir.FALSE), ir.FALSE, ufunc(frame, np.sqrt, total))
 
 
 def position_of_extreme(frame: Frame, function: Any, array: AnyArray, axis: int) -> Value:

@@ -59,7 +59,7 @@ _LENT = "^"  # ends the owner of an array expression while another function has 
 
 
 @lru_cache(maxsize=1024)
-def _python_signature(node: ast.FunctionDef) -> inspect.Signature:
+def python_signature(node: ast.FunctionDef) -> inspect.Signature:
     """Its defaults are syntax."""
     arguments, kinds = node.args, inspect.Parameter
     positional = [(a.arg, kinds.POSITIONAL_ONLY) for a in arguments.posonlyargs]
@@ -141,7 +141,7 @@ def _call(
     known: Env,
     enclosed: Env | None = None,
 ) -> Value:
-    signature = _python_signature(item.node)
+    signature = python_signature(item.node)
     given = (enclosed or {}) | structs.bind_arguments(item.name, signature, arguments, keywords)
     given = {name: aliases.as_held(cells.filled(frame, value), frame.flow.env) for name, value in given.items()}
     for name, parameter in signature.parameters.items():
@@ -230,7 +230,7 @@ def _call_path(frame: Frame, item: FunctionItem, env: Env, generics: Env) -> Cal
     if item.scope is frame.unit.builtins_scope or is_library_code(item.scope):
         return CallPath(outer.lint_levels, chain, callers, outer.notes, pinned=frame.span)
     bindings = describe_bindings({name: env[name] for name in generics})
-    own = {name: env[name] for name in _python_signature(item.node).parameters}
+    own = {name: env[name] for name in python_signature(item.node).parameters}
     note = f"in `{item.name}({describe_arguments(own, generics)})`{bindings}, called at {frame.span}"
     notes = (note, *outer.notes[: _MOST_NOTES - 2], *outer.notes[_MOST_NOTES - 2 :][-1:])
     return CallPath(_inherited(outer.lint_levels, item), chain, callers, notes)

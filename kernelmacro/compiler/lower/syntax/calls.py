@@ -20,6 +20,7 @@ from kernelmacro.compiler.lower.arrays.creation import is_sequence
 from kernelmacro.compiler.lower.arrays.elementwise import converted
 from kernelmacro.compiler.lower.calling import duplicates, library, numpy_calls, operators
 from kernelmacro.compiler.lower.calling.builtin_registry import CallSite, call_builtin, has_lowering
+from kernelmacro.compiler.lower.calling.derivatives import with_rule
 from kernelmacro.compiler.lower.calling.functions import call_extern, call_function, call_method
 from kernelmacro.compiler.lower.data import bools, elements, named_tuples, structs
 from kernelmacro.compiler.lower.data.arithmetic import any_of, as_int, compute
@@ -196,10 +197,9 @@ def _dispatch(frame: Frame, node: ast.Call, callee: Value, arguments: list[Value
         return _on_each(frame, node, Static(function.function), arguments, keywords, function.result)
     if library.is_elementwise(function) and any(map(is_sequence, arguments)):
         return _on_each(frame, node, callee, arguments, keywords)
-    if isinstance(function, FunctionItem):
-        return call_function(frame, function, arguments, keywords)
-    if isinstance(function, ExternItem):
-        return call_extern(frame, function, arguments, keywords)
+    if isinstance(function, FunctionItem | ExternItem):
+        call: Any = call_function if isinstance(function, FunctionItem) else call_extern
+        return with_rule(frame, function, arguments, keywords, lambda: call(frame, function, arguments, keywords))
     if arguments and isinstance(arguments[0], Mixed) and (function in _BY_TYPE or scalar_type(function)):
         rest = arguments[1:]
         return for_each_type(frame, arguments[0], lambda one: _dispatch(frame, node, callee, [one, *rest], keywords))
