@@ -27,7 +27,7 @@ def planned(request: Request, wanted: Derivation) -> Request:
     return request._replace(options=request.options._replace(derived=plan_derivative(request)))
 
 
-def described(request: Request) -> tuple[Any, ...]:
+def described(request: Request) -> tuple[tuple[Any, ...], str]:
     """The fields of a planned request's Derivation, and the text of its launcher stub."""
     derivation = request.options.derived
     assert derivation is not None

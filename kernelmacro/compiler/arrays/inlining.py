@@ -39,12 +39,17 @@ def _body_of(call: ir.Call, callee: ir.Function) -> ir.Block:
     ]
     last = body[-1] if body else None
     is_left = any(isinstance(each, ir.Return) and each is not last for each in walk.statements(body))
+    # Unrolling gives each iteration its own temporaries, so a loop must return its results in other variables.
+    loops: ir.Block = [each for each in walk.statements(body) if isinstance(each, ir.For)]
+    returns_in_loop = any(isinstance(each, ir.Return) for each in walk.statements(loops))
+    held = [replace(each, temporary=False) for each in call.results] if returns_in_loop else call.results
 
     def returned(statement: ir.Statement) -> ir.Block:
         if not isinstance(statement, ir.Return):
             return [statement]
-        results = [ir.Assign(statement.span, *pair) for pair in zip(call.results, statement.values, strict=True)]
+        results = [ir.Assign(statement.span, *pair) for pair in zip(held, statement.values, strict=True)]
         return [*results, *([] if statement is last else [ir.Leave(statement.span, label)])]
 
     body = rewritten(body, returned)
-    return [*passed, *([ir.Labelled(call.span, label, body)] if is_left else body)]
+    given = [ir.Assign(call.span, *pair) for pair in zip(call.results, held, strict=True) if returns_in_loop]
+    return [*passed, *([ir.Labelled(call.span, label, body)] if is_left else body), *given]

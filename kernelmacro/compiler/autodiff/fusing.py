@@ -228,7 +228,7 @@ class _Fuser:
             return None
         counters = {old.counter: new.counter for old, new in zip(first.axes, second.axes, strict=True)}
         body = [*substituted(first.body, counters), *second.body]
-        self._integers.update(counters)
+        self._integers.update(counters.items())
         one, other = self._effects(first), self._effects(second)
         for root in (one.changed & other.named) | (one.named & other.changed):
             places = [place for each in body for place in _places(each) if root_of(place) is root]

@@ -86,8 +86,10 @@ def _passes_through(part: Part) -> bool:
 
 
 def bound(draft: Draft, request: Request) -> ir.Kernel:
+    """A request that has not been planned gets the parts that this draft needs."""
     derivation, parts = request.options.derived, parts_of(draft)
-    assert derivation is not None and tuple(parts.values()) == derivation.parts, "the variants need different arrays"
+    assert derivation and derivation.parts in ((), tuple(parts.values())), "the variants need different arrays"
+    request = request._replace(options=request.options._replace(derived=derivation._replace(parts=(*parts.values(),))))
     shell_item = _with_no_body(draft.item, request)
     shell, errors, _ = lower(shell_item, request)
     if shell is None:

@@ -59,10 +59,12 @@ def _halved(sizes: Sequence[int | None]) -> Iterator[list[int | None]]:
 def _smaller_tile(
     request: Request, sizes: Iterable[tuple[str, ...]], compiled: Callable[[Request], ir.Kernel]
 ) -> str | None:
+    derived = request.options.derived  # whose scratch memory changes with the tile
+    options = request.options._replace(derived=derived and derived._replace(parts=()))
     for tile in itertools.islice(sizes, _MOST_TRIALS):
         if len(tile) == len(request.options.tile or ()):
             with suppress(TooLarge, CompileError):
-                found = planned(compiled(request._replace(options=request.options._replace(tile=tile)))).kernel.tile
+                found = planned(compiled(request._replace(options=options._replace(tile=tile)))).kernel.tile
                 return f"`tile={found if len(found) > 1 else found[0]}` fits"
     return None
 

@@ -37,8 +37,8 @@ def read_link(scope: Environment, signature: Signature, annotation: Annotation) 
 
 def _binds(signature: Signature, name: str) -> bool:
     """A kernel's own name comes before the flag `gradients`, unless it is one that a link cannot fix."""
-    own = [*signature.generics, *(each for each in signature.parameters if not isinstance(each.type, ArrayType))]
-    return name != "gradients" or any(each.name == name for each in own)
+    scalars = (each.name for each in signature.parameters if not isinstance(each.type, ArrayType))
+    return name != "gradients" or name in (*scalars, *(each.name for each in signature.generics))
 
 
 def asks_for_gradients(scope: Environment, signature: Signature, annotation: Annotation) -> bool:

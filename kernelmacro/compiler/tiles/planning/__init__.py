@@ -91,7 +91,8 @@ def _excess(plan: Plan, block: ir.Block, spare: int) -> TooLarge | None:
     registers = min(
         _MOST_REGISTERS, REGISTERS_OF_A_BLOCK // (plan.threads + 128 * bool(plan.fetched_rings) * (plan.threads > 256))
     )
-    if (needed := memory.most_registers(plan, block)) > registers - spare:
+    may_spill = plan.kernel.request.options.derived is not None  # its tile was chosen for a smaller kernel
+    if not may_spill and (needed := memory.most_registers(plan, block)) > registers - spare:
         problem = f"{needed:,} registers in each of {plan.threads} threads, past the limit of {registers}"
         arrays = list(plan.layouts)
     elif plan.shared_bytes > room:
