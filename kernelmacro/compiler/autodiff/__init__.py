@@ -11,8 +11,9 @@ parameters     gives the body the derived kernel's signature
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
-from functools import cache
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.autodiff.finishing import finished
@@ -53,11 +54,21 @@ def derived_kernel(item: KernelItem, request: Request, atomic_lines: AtomicLines
     return bound(_draft(item, request, atomic_lines), request)
 
 
-def _lowered(item: KernelItem, request: Request) -> ir.Kernel:
-    kernel, errors, _ = lower(item, request)
+@dataclass(frozen=True)
+class _Source:
+    """Planning, both modes and each target start from the same IR, if they are given the very same bindings."""
+
+    item: KernelItem
+    request: Request = field(compare=False)
+    key: Hashable
+
+
+@lru_cache(maxsize=4)
+def _prepared(source: _Source) -> tuple[ir.Kernel, ir.Block]:
+    kernel, errors, _ = lower(source.item, source.request)
     if kernel is None:
         raise CompileError(errors)
-    return kernel
+    return kernel, prepared(kernel)
 
 
 def _draft(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Draft:
@@ -72,7 +83,9 @@ def _draft(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Dra
 
 def _differentiated(item: KernelItem, request: Request, derivation: Derivation, atomic_lines: AtomicLines) -> Draft:
     # With every stride a variable, and one target, all variants come to the same conclusions and need the same arrays.
-    primal = _lowered(item, request._replace(variant=Variant(request.general, "strided"), target=SANITIZE))
+    options = request.options._replace(derived=Derivation("vjp"))
+    plain = Request(request.kernel, dict(request.bindings), options, Variant(request.general, "strided"), SANITIZE)
+    primal, first = _prepared(_Source(item, plain, (*plain[2:], *((k, id(v)) for k, v in plain.bindings.items()))))
     layouts, span, address = layouts_of(primal), primal.function.span, address_type(primal)
     arrays = {path: each for (role, path, _), each in arguments_of(primal, item).items() if role == "pointer"}
     numbers = Numbers(item, primal, storage := Storage(address))
@@ -88,7 +101,7 @@ def _differentiated(item: KernelItem, request: Request, derivation: Derivation, 
         program = built(block, primal.function.parameters, span)
         return Needs(Places(primal, program, layouts), Activity(program, inputs, outputs))
 
-    needs = analysed(prepared(primal))
+    needs = analysed(first)
     _require_order(needs, is_contended)
     writer = Writer(span, address, on_gpu=request.target.on_gpu)
     if derivation.mode == "jvp":

@@ -13,6 +13,7 @@ from kernelmacro.compiler.ranges.premises import confine_index, positions
 from kernelmacro.compiler.ranges.ranged import decided, ranged, whole_type
 from kernelmacro.compiler.ranges.rewrites import range_test, without_division
 from kernelmacro.compiler.ranges.state import Join, State, Value
+from kernelmacro.model.targets import WARP_SIZE
 
 
 class Analysed(NamedTuple):
@@ -101,6 +102,8 @@ class Expressions(ABC):
         match expr:
             case ir.Var():
                 return Analysed(expr, self.state.read(expr))
+            case ir.Position("lane_id") if not self._positions:  # which a derived `over` kernel reads
+                return Analysed(expr, unknown((0, WARP_SIZE - 1)))
             case ir.Position():
                 return Analysed(expr, self._positions[expr.axis][expr.register])
             case ir.Buffer():

@@ -64,3 +64,19 @@ def test_values_and_types(load, backend, shape):
     k(a, v, n, *got)
     for case, mine, numpys in zip(cases, got, expected, strict=True):
         np.testing.assert_allclose(mine, numpys, rtol=2e-3 if "f16" in case else 1e-12, atol=1e-14, err_msg=case)
+
+
+def test_a_function_returns_from_a_loop_over_a_short_array(load):
+    module = load("""
+        #[device]
+        def first_above(values, limit):
+            for value in values:
+                if value > limit:
+                    return value * limit
+            return f64(-1)
+        #[kernel(over=3)]
+        def k(x: Array[f64, 3], y: MutArray[f64, 3]):
+            y[km.index()] = first_above(x + 1, x[km.index()] + 1)
+    """)
+    module.k(np.arange(3.0), y := np.zeros(3))
+    assert y.tolist() == [2, 6, -1]

@@ -102,7 +102,8 @@ def _plainly(frame: Frame, rule: FunctionItem, arguments: Sequence[Value]) -> Va
     """No rule applies inside a rule, so it may call the function that it belongs to."""
     unit = frame.unit
     outer = unit.request, unit.specialisations
-    unit.request, unit.specialisations = unit.request._replace(options=unit.options._replace(derived=None)), {}
+    unit.request = unit.request._replace(options=unit.options._replace(derived=None))
+    unit.specialisations = unit.specialisations_in_rules
     try:
         return call_function(frame, rule, arguments)
     finally:

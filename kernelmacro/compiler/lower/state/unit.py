@@ -45,6 +45,7 @@ class Unit:
     statement_count: int = 0
     recursive_calls: list[Span] = field(default_factory=list)
     specialisations: dict[Hashable, Specialisation | None] = field(default_factory=dict)  # None while unfinished
+    specialisations_in_rules: dict[Hashable, Specialisation | None] = field(default_factory=dict)
     buffers: dict[Hashable, ir.Buffer] = field(default_factory=dict)
     tables: dict[Hashable, ir.Buffer] = field(default_factory=dict)
     keep_alive: list[object] = field(default_factory=list)  # objects whose `id` is a key above
