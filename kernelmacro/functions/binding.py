@@ -179,7 +179,7 @@ def bind_form(step: Step, library: Library, leaves: Leaves, *, for_launch: bool 
 def _read_by_value(description: Description) -> frozenset[str]:
     """The names that `link` has fixed, or that an array's declared length reads."""
     written = (length.wanted for length in description.lengths if isinstance(length.wanted, str))
-    return frozenset(description.fixed).union(*(formulas.names_in(formula.lstrip("*")) for formula in written))
+    return frozenset(description.fixed).union(*(formulas.names_in(formula) for formula in written))
 
 
 def _shown_to_guards(nodes: Collection[Node], leaves: Leaves, library: Library, by_value: Collection[str]) -> Any:

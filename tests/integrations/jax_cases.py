@@ -40,6 +40,11 @@ def test_eager():
     agree(lambda f: (f(0.5, X, W), gradients(f)(0.5, X, W), jax.jvp(f, (0.5, X, W), (1.0, X, W))))
 
 
+def test_a_traced_number_beside_any_number_of_axes(x64):
+    x, scaled = X.astype("f8"), k.scaled.function("y")
+    np.testing.assert_allclose(jax.jit(lambda by: scaled(x, None, by=by))(3.0), 3 * x)
+
+
 def test_compiled_programs_run_no_python(monkeypatch):
     monkeypatch.setattr(handler.Site, "run", None)
     agree(lambda f: jax.jit(lambda a, x: (f(a, x, W), f(0.3, x, W), gradients(f)(a, x, W)))(0.5, X))

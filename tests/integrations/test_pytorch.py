@@ -231,3 +231,8 @@ def test_inductor(k, wave, random, backend):
     for rows in 3, 5:
         arguments = random(rows, 4), random(4)
         assert_close(gradients(compiled, *arguments), gradients(model, *arguments))
+
+
+def test_batches_of_gradients_in_plain_autograd(wave, random):
+    arguments, jacobian = (random(), random(2, 3), random(3)), torch.autograd.functional.jacobian
+    assert_close(jacobian(wave, arguments, vectorize=True), jacobian(reference, arguments))

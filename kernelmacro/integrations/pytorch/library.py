@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, cast
 
 import torch
@@ -39,6 +40,8 @@ class Torch(Tensors):
                 return operators.call(step, operands)  # it has no rule for an autograd.Function
             return list(_Transformed.apply(step, *operands))
         tensors = _tensors(operands)
+        if step.form.origin and any(map(_functorch.is_legacy_batchedtensor, tensors)):
+            return _over_batch_of_gradients(step, operands)
         if reading.watcher() or _is_unusual(tensors):
             return operators.call(step, operands)
         return (
@@ -138,6 +141,17 @@ class _Transformed(_Derivatives):
         columns = [[each] * count if axis is None else each.unbind(axis) for each, axis in pairs]
         rows = [library.apply(step, members) for members in zip(*columns, strict=True)]
         return tuple(torch.stack(results) for results in zip(*rows, strict=True)), 0
+
+
+def _over_batch_of_gradients(step: Step, operands: Sequence[Any]) -> list[Any]:
+    """`is_grads_batched` and `vectorize` of `torch.autograd` use an older `vmap`, which asks for no rule."""
+    is_batched = [isinstance(each, torch.Tensor) and _functorch.is_legacy_batchedtensor(each) for each in operands]
+    bare = [torch._remove_batch_dim(x, 1, 0, 0) if has else x for x, has in zip(operands, is_batched, strict=True)]
+    if any(map(_functorch.is_legacy_batchedtensor, _tensors(bare))):
+        raise ArgumentError(f"{step.form.kernel.__name__}(): batches of gradients cannot be nested; use torch.func")
+    batch = SimpleNamespace(batch_size=len(bare[is_batched.index(True)]))
+    results, _ = _Transformed.vmap(batch, (None, *(0 if has else None for has in is_batched)), step, *bare)
+    return [torch._add_batch_dim(result, 0, 1) for result in results]
 
 
 def _call_with_autograd(form: str, layout: str, tensors: Sequence[torch.Tensor], sizes: Sequence[int]) -> list[Any]:

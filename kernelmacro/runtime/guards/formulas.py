@@ -67,9 +67,9 @@ def _compiled(formula: Formula, run_time: frozenset[str]) -> CodeType:
 
 @lru_cache(maxsize=4096)
 def names_in(formula: Formula) -> tuple[str, ...]:
-    """The extents and parameters that the formula reads."""
-    if formula.isidentifier():
-        return (formula,)
+    """The extents and parameters that the formula reads. That of `*B` is `B`."""
+    if (name := formula.lstrip("*")).isidentifier():
+        return (name,)
     called = [name for name in _FUNCTIONS if f"{name}(" in formula]  # else a parameter may have that name
     return tuple(name for name in compile(formula, "<annotation>", "eval").co_names if name not in called)
 
