@@ -5,6 +5,7 @@ program/       steps that assign each variable once, and what can be known of th
 reshaping      rewrites the loops that are hard to go back through
 reverse/       reverse mode, on `recording` and `replay`
 tangents       forward mode, on `replay`
+claims         checks, as it runs, that threads do not store different values to one element
 finishing      removes what no derivative depends on
 parameters     gives the body the derived kernel's signature
 """
@@ -14,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from itertools import product
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.autodiff.finishing import finished
@@ -136,6 +138,9 @@ def _require_order(needs: Needs, is_contended: IsContended) -> None:
         for write in writes:
             if not write.adds and any(each.span.line == write.span.line for each in reads) and is_contended(write):
                 message = f"this update has no derivative, as threads may share an element of `{memory.root.name}`"
-                raise refusal(
-                    write.span, message, "only `+=` and `-=` have one there; give each thread its own element"
-                )
+                remedy = "only `+=` and `-=` have one there; if no element is shared, store the result in another array"
+                raise refusal(write.span, message, remedy)
+        for read, write in product(reads, writes):
+            if write.adds and needs.places.may_race(read, write) and (write.is_atomic or is_contended(write)):
+                message = f"there is no derivative, as other threads may still be adding to `{memory.root.name}`"
+                raise refusal(read.span, message, "read the sums after a barrier, or in a later kernel")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, reduce
 
 from kernelmacro.compiler import ir, operations
+from kernelmacro.compiler.autodiff.claims import claim
 from kernelmacro.compiler.autodiff.program.needs import Needs
 from kernelmacro.compiler.autodiff.program.steps import Access, Body, Branch, Call, Let, Loop, Read, Step, Sweep, Write
 from kernelmacro.compiler.autodiff.program.tidying import passed_lists
@@ -24,6 +25,7 @@ class Forward(Replay):
         self, writer: Writer, needs: Needs, storage: Storage, inputs: Collection[ir.Expr], outputs: Collection[ir.Expr]
     ) -> None:
         self._needed, self._activity = needs.of(None).items, needs.activity
+        self._is_contested = needs.is_contested
         self._storage, self._inputs, self._outputs = storage, inputs, outputs
         self._tangents: dict[ir.Expr, ir.Var] = {}
         self._values_of: dict[ir.Var, ir.Expr] = {}
@@ -108,6 +110,8 @@ class Forward(Replay):
             self.values[self.tangent(step.target)] = self.held(step, f"d_{step.target.name}", value.expr)
         elif isinstance(step, Write):
             place, change = self._place(step), self._of(step.value)
+            if self._is_contested(step):
+                claim(self, self._storage, step)
             if not step.adds:
                 self.writer.set(place, Term(change).to(place.type))
             elif step.value in self._activity:

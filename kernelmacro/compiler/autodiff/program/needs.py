@@ -63,13 +63,26 @@ class Needs:
     def __init__(self, places: Places, activity: Activity) -> None:
         self.places, self.program, self.activity = places, places.program, activity
         self.of = cache(lambda scope: _Slicer(self, scope).slice)
+        self._is_contested = cache(self._may_stores_meet)
         self.overwrites = Overwrites(places, self.of(None).items)
+
+    def _may_stores_meet(self, memory: Memory) -> bool:
+        stores = [each for each in self.program.writes[memory] if not each.adds]
+        if memory.space != "argument" or not any(each.value in self.activity for each in stores):
+            return False
+        return not self.places.are_apart(stores) and self.places.are_unordered(stores)
+
+    def is_contested(self, write: Write) -> bool:
+        """Whether it is a store, and another thread may store to its element with nothing to order the two."""
+        return not write.adds and self._is_contested(write.memory)
 
     def of_derivative(self, step: Step) -> list[ir.Expr]:
         """What the derivative of an active step reads."""
         match step:
             case Let(_, target) if not isinstance(target.type, ir.ArrayValue):
                 return [x for at, operand in step.rule.sources if operand in self.activity for x in step.rule.reads(at)]
+            case Write(_, _, offset, value) if self.is_contested(step):
+                return [offset, value]
             case Access(_, _, offset):
                 return [offset]
             case Call(_, call) if any(each in self.activity for each in call.results) or not call.results:

@@ -134,6 +134,19 @@ class Places(Integers):
                 return False
         return True
 
+    def may_race(self, one: Access, other: Access) -> bool:
+        """Whether two threads may touch one element, each by one of these, and no barrier can come between."""
+        found = self.agreed(one, other, self.private_to(one))
+        return found is not None and not found >= self.threads and self.are_unordered([one, other])
+
+    def are_unordered(self, steps: Sequence[Step]) -> bool:
+        order, program = sorted(self.program.order[each] for each in steps), self.program
+        loops = [loop for each in steps for loop in program.parents(each) if isinstance(loop, Loop)]
+        return not any(
+            order[0] < program.order[call] < order[-1] or any(program.holds(loop, call) for loop in loops)
+            for call in program.barriers(None)
+        )
+
     def _same_iterations(self, one: Access, other: Access) -> Coordinates:
         """Two threads that run these at once are in one iteration of each loop that has a barrier."""
         first, last = sorted(self.program.order[each] for each in (one, other))

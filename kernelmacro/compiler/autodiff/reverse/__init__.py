@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from kernelmacro.compiler import ir
+from kernelmacro.compiler.autodiff.claims import claim
 from kernelmacro.compiler.autodiff.program.steps import Body, Branch, Call, Guard, Let, Loop, Read, Step, Sweep, Write
 from kernelmacro.compiler.autodiff.reverse.adjoints import Adjoint, Adjoints
 from kernelmacro.compiler.autodiff.reverse.collectives import back_through_call
@@ -80,6 +81,8 @@ class Backward(Adjoints):
             if step.adds or self.is_muted(step.memory):
                 taken = self.writer.let(place)
             else:
+                if self.needs.is_contested(step):
+                    claim(self, self.storage, step)
                 taken = self.shadows.take(self.writer, step, place)
             taken = self.writer.let(taken.to(wide(place.type)))
             is_read = any(each in self.activity.steps for each in self.program.reads.get(step.memory, ()))
