@@ -19,6 +19,7 @@ def test_compiled_derivatives_are_right_and_clean(backend):
 
 
 def test_a_wrong_derivative_is_found():
-    program = draw(0)._replace(body=("i = km.index()", "y[i] = bent(x[i, 0], x[i, 1])"))
+    program = next(each for each in map(draw, range(0, 100, 5)) if "x" in each.inputs and "y" in each.outputs)
+    program = program._replace(body=("i = km.index()", "y[i] = bent(x[i, 0], x[i, 1])"))
     wrong = "#[derivative(of=bent)]\ndef slopes(x, y):\n    return 1, 1\n"
     assert judge(program, prelude=PRELUDE + wrong).kind == "mismatch: forward mode"
