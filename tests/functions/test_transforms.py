@@ -122,6 +122,24 @@ def test_check_gradients_finds_a_small_mistake_and_names_its_argument(k, dtype):
         km.testing.check_gradients(k.wave.function("y", vjp=slightly_wrong), *arguments)
 
 
+def test_check_gradients_checks_forward_mode(load):
+    m = load("""
+        #[device]
+        def square(x):
+            return x * x
+
+        #[derivative(of=square)]
+        def slope(x):
+            return (x,)
+
+        #[kernel(over=N)]
+        def k[N](x: Array[f64, N], y: MutArray[f64, N]):
+            y[km.index()] = square(x[km.index()])
+    """)
+    with pytest.raises(km.testing.Mismatch, match="`x`, forward mode gives"):
+        km.testing.check_gradients(m.k.function("y", vjp=lambda g, y, x: 2 * g * x), W)
+
+
 def test_bad_calls(k):
     wave = k.wave.function("y")
     pullback = km.vjp(wave, 0.5, X, W)[1]

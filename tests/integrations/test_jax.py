@@ -1,6 +1,7 @@
 """JAX runs in other processes, as its threads would upset the tests that fork."""
 
 import ctypes
+import shutil
 from ctypes import POINTER, c_uint64, pointer
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +26,26 @@ def test_with_jax_itself(backend, python):
         pytest.skip("needs a CUDA build of JAX on a real GPU")
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / "jax_cases.py", JAX_PLATFORMS=backend, **flags)
+
+
+@needs_jax
+def test_a_built_package_needs_no_compiler(write, python, tmp_path):
+    text = """
+        #[kernel(over=N)]
+        #[link(T=f32, gradients)]
+        def cube[T: Float, N](a: T, x: Array[T, N], y: MutArray[T, N]):
+            y[km.index()] = a * x[km.index()] ** 3
+    """
+    write("src/ops.kpy", text)
+    python("-m", "kernelmacro", "build", "src/ops.kpy", "-o", "out", "--cpu")
+    shutil.rmtree(tmp_path / "src")
+    script = """import jax, ops, sys
+from kernelmacro.integrations.jax import handler
+handler.Site.run = None
+print(jax.jit(jax.value_and_grad(lambda a, x: ops.cube.function("y")(a, x)[0], 1))(3.0, jax.numpy.full(1, 2.0))[1][0])
+assert "kernelmacro.compiler" not in sys.modules"""
+    bare = {"PYTHONPATH": "out", "PATH": "", "CXX": "", "KERNELMACRO_CACHE_DIR": str(tmp_path / "empty")}
+    assert float(python("-c", script, JAX_PLATFORMS="cpu", **bare).stdout) == 36
 
 
 class Xla:
