@@ -110,9 +110,9 @@ def specialise(request: Request) -> Instance:
 
             raise with_a_size(error, request, _before_threads) from None
         instance = emit(kernel, signature_of(request))
+        overwritten = () if request.options.derived else overwritten_arrays(_item(request), request)
     levels = kernel.function.lint_levels.items()
     changed = tuple((lint, level) for lint, level in levels if level != LINT_DEFAULTS[lint])
-    overwritten = () if request.options.derived else overwritten_arrays(_item(request), request)
     return instance._replace(warnings=warnings, lint_levels=changed, overwritten=overwritten)
 
 

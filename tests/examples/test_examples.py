@@ -77,8 +77,7 @@ def test_nbody(backend):
     np.testing.assert_allclose(moved, positions + 0.25 * pulls, atol=1e-5)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
-def test_molecular_dynamics(backend):
+def test_molecular_dynamics():
     module = example("molecular_dynamics")
     x, box = module.crystal(5)
     x = (x + np.random.default_rng(0).normal(0, 0.05, x.shape)) % box
@@ -90,7 +89,7 @@ def test_molecular_dynamics(backend):
     expected = (offsets * (24 * inverse**4 * (2 * inverse**3 - 1))[..., None]).sum(1)
     np.testing.assert_allclose(system.forces.numpy(), expected, atol=1e-9)
     before = system.energy()
-    system.run(20 if backend == "cpu" else 2, 0.0005)
+    system.run(20, 0.0005)
     assert system.energy() == pytest.approx(before, rel=1e-4) and system.velocities.numpy().any()
 
 

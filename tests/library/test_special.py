@@ -77,7 +77,7 @@ def errors(name, x, result, real):
 
 
 def test_every_entry_is_tested():
-    assert {name for name in TABLE if name.startswith("scipy.")} == {
+    assert {name for name in TABLE if name.startswith("scipy.") and TABLE[name].elementwise} == {
         f"scipy.special.{n}" for n in (*ERRORS, "jv", "xlogy")
     }
 

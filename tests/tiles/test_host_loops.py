@@ -104,7 +104,7 @@ def test_large_arrays_need_no_room_on_the_callers_stack(load):
             return square.T + square
 
         #[kernel(over=1, tile=1)]
-        def k(x: MutArray[f64, 256, 256]):
+        def k[T: Float](x: MutArray[T, 256, 256]):  # generic, since no GPU could hold it
             x[:] = turned(turned(x))
     """).k
     x = whole_numbers((256, 256), "f8")

@@ -70,6 +70,6 @@ def test_its_effects_and_its_feature_reach_the_instance(declared, load):
 def test_each_row_has_its_cpp_and_a_derivative_that_suits_it(name):
     row = TABLE[name]
     assert any(helpers_for(row.cpp.partition("<")[0], target) for target in (CUDA, CPU, SANITIZE))
-    passes_floats = "f" in row.kinds and not {"T", "number"}.isdisjoint((*row.operands, *row.results))
+    passes_floats = "f" in row.kinds and not {"T", "*T", "number"}.isdisjoint((*row.operands, *row.results))
     assert row.derivative is Derivative.NONE or (row.derivative is Derivative.ZERO) != passes_floats
     assert not row.feature or row.feature in FEATURES

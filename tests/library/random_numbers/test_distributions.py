@@ -112,4 +112,4 @@ def test_arrays_on_the_host_hold_the_next_draws():
     assert rng.random() == one_by_one.random()
     assert rng.standard_gamma(2, 3, "f4").dtype == np.float32
     with pytest.raises(ValueError, match="broadcast"):
-        rng.normal(np.zeros((2, 3)), 1, 3)
+        rng.normal(np.zeros(2), 1, 3)

@@ -154,7 +154,7 @@ def test_strided_launches_repeat_through_plans(m, backend, monkeypatch):
         lambda a, at: a[at : at + 3, :4],
         lambda a, at: a[at : at + 6 : 2, 7:3:-1],
         lambda a, at: a[at : at + 4, 1:4].T,
-        lambda a, at: a.reshape(-1)[at : at + 12].reshape(3, 4),
+        lambda a, at: a.reshape(-1)[2 * at : 2 * at + 12].reshape(3, 4),  # another alignment would need another plan
     ]
     source, expected = np.arange(64, dtype="c8").reshape(8, 8), np.zeros((8, 8), "c8")
     a, b = (km.to_device(array) if backend == "cuda" else array.copy() for array in (source, expected))
