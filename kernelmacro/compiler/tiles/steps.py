@@ -200,6 +200,11 @@ def is_leaf(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Sweep | Alone)
 
 
+def checks_for_others(statement: ir.Statement) -> bool:
+    """Whether one thread makes a check there. Later statements rely on it, and may use its index with no check."""
+    return isinstance(statement, Alone) and has(statement.body, ir.Check)
+
+
 def blocks_of(statement: ir.Statement) -> list[ir.Block]:
     """Those of a statement that is no sweep, and those of its Afters."""
     afters = (after.statements for operand in walk.operands(statement) for after in walk.afters(operand))

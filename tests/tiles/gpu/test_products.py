@@ -171,3 +171,42 @@ def test_a_product_with_a_whole_axis_is_streamed_through_the_tensor_cores(arch, 
     s = exact(x, w.T)
     assert (y == s - s.max(axis=1, keepdims=True)).all() and (z == exact(np.sign(s), w[:, :16])).all()
     assert k.ptx("sm_80").count("fma.") == 0 and "mma" in k.report("sm_80").tensor_cores
+
+
+@pytest.mark.gpu(0)
+def test_a_part_of_a_product_can_be_changed(arch, load):
+    k = load("""
+        #[kernel(over=(M, N), tile=(64, 64))]
+        def k[M, N, K](a: Array[km.bf16, M, K], b: Array[km.bf16, K, N], c: MutArray[f32, M, N]):
+            i, j = km.index()
+            sums = a[i] @ b[:, j]
+            sums[0, 0] = 1000
+            c[i, j] = sums
+    """).k
+    a, b = whole(70, 200), whole(200, 72)
+    k(a, b, c := np.zeros((70, 72), "f4"))
+    expected = exact(a, b)
+    expected[::64, ::64] = 1000
+    assert (c == expected).all()
+
+
+@pytest.mark.gpu(0)
+def test_nobody_uses_an_index_that_failed_one_threads_check(arch, load):
+    k = load("""
+        #[kernel(over=M, tile=64)]
+        def k[M, E, V](
+            a: Array[km.bf16, M, 64], w: Array[km.bf16, V, 64, 64], experts: Array[i32, E], choice: i32,
+            calls: MutArray[i32, 1], uses: MutArray[i32, E], c: MutArray[f32, M, 64],
+        ):
+            i = km.index()
+            calls[0] += 1
+            uses[choice] += 1
+            c[i] = a[i] @ w[experts[choice]]
+    """).k
+    a, w, c = whole(70, 64), whole(2, 64, 64), np.zeros((70, 64), "f4")
+    experts, calls, uses = np.array([0, 1], "i4"), np.zeros(1, "i4"), np.zeros(2, "i4")
+    with pytest.raises(IndexError) as fault:
+        k(a, w, experts, 1 << 29, calls, uses, c)
+    assert fault.value.lineno == 9
+    k(a, w, experts, 1, calls, uses, c)
+    assert (c == exact(a, w[1])).all() and uses.tolist() == [0, 2]

@@ -1,7 +1,7 @@
 """Puts a barrier wherever a thread may touch what another has touched since the last one, if either writes.
 
 A fault in a step only marks its thread. The next barrier is then a vote, and comes before anything that a wrong value
-could make last or go on for ever.
+could make last or go on for ever. After a scalar check that one thread makes, it comes at once.
 """
 
 from __future__ import annotations
@@ -130,6 +130,9 @@ class _Placer:
             elif not isinstance(statement, Barrier):
                 statement, state = self._statement(statement, state | touched)
                 out += [] if isinstance(statement, Claim) else [statement]
+            if steps.checks_for_others(statement):
+                out.append(self._barrier(Barrier(statement.span, (), []), state))
+                state = frozenset()
         return out, state
 
     def _statement(self, statement: ir.Statement, state: _Touched) -> tuple[ir.Statement, _Touched]:

@@ -44,8 +44,10 @@ class Knowledge:
         while count != (count := len(self._unknown)):
             hidden = [each for each in steps.outer_statements(block) if not self.follows(each)]
             self._unknown |= walk.assigned([each for each in hidden if not isinstance(each, steps.Node)])
+        stops = any(
+            isinstance(each, ir.Check) or steps.checks_for_others(each) for each in steps.outer_statements(hidden)
+        )
         hidden = [each for each in hidden if not steps.is_leaf(each)]
-        stops = any(isinstance(each, ir.Check) for each in steps.outer_statements(hidden))
         self.is_enough = not stops and not steps.jumps_out(hidden)
 
     def knows(self, *values: ir.Expr) -> bool:

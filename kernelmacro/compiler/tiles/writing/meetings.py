@@ -136,5 +136,6 @@ class Meetings:
     def drain(self, drain: Drain) -> None:
         self._context.call("wgmma_wait", constants=[0])
         for array in drain.sums:
-            pin(self._context, array)
+            if array in self._plan.layouts:  # else it lies in shared memory, and its product has been waited for
+                pin(self._context, array)
         self._give_back(drain.ring, drain.ring.previous, less(-1, drain.ring.previous))
