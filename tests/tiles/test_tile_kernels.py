@@ -249,3 +249,19 @@ def test_a_function_that_would_give_a_view_may_always_fault(backend, load):
     """).k
     with pytest.raises(IndexError, match="index 8"):
         k(np.zeros((2, 20), "f4"))
+
+
+def test_a_name_for_a_tile_or_a_plain_slice_gets_a_remedy(load):
+    text = """
+        #[kernel(over=N, tile=4)]
+        def k[N](x: Array[i32, N], y: MutArray[i32, N]):
+            i, before = km.index(), slice(0, 0)
+            for t in km.tiles(i.start, 4):
+                before = {}
+            y[i] = x[before].sum()
+    """
+    x, y = np.arange(10, dtype="i4"), np.zeros(10, "i4")
+    with pytest.raises(km.CompileError, match=r"slice\(t.start, t.stop\)"):
+        load(text.format("t")).k(x, y)
+    load(text.format("slice(t.start, t.stop)")).k(x, y)
+    assert y.tolist() == [0] * 4 + [6] * 4 + [22] * 2

@@ -97,6 +97,9 @@ def widest(frame: Frame, values: Sequence[Value], keeps: Keeps, *, keeps_types: 
                 remedy = "choose with a `Comptime` condition, or move the code that uses it into the branches"
             elif isinstance(first, Struct) and isinstance(other, Struct) and first.type.item == other.type.item:
                 remedy = f"name its types where it is made, as in `{other.type}(...)`"
+            elif isinstance(first, kinds.Slice) and isinstance(other, kinds.Slice):
+                remedy = "make the tile `t` a plain slice too, with `slice(t.start, t.stop)`"
+                raise NotUsable("a tile's slice on one path and a plain `slice` on another", remedy)
             raise NotUsable(f"{describe(first)} on one path and {describe(other)} on another", remedy)
     if isinstance(first, Lazy | Tensor | Elements):
         kept = iter([_widest_leaf(column, keeps) for column in zip(*map(leaves, values), strict=True)])

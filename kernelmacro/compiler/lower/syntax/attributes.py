@@ -213,7 +213,8 @@ def _of_static(frame: Frame, base: Static, name: str) -> Value:
         try:
             return _lift_global(frame, thing.lookup(name), name)
         except KeyError:
-            raise _missing(f"the module `{thing.source.module}`", name, list(thing.names())) from None
+            public = [known for known in thing.names() if not known.startswith("_")]
+            raise _missing(f"the module `{thing.source.module}`", name, public) from None
     is_member = isinstance(thing, enum.EnumMeta) and name in thing.__members__
     try:
         if is_member or not name.startswith("_") or name == "__name__":
