@@ -51,11 +51,10 @@ def _lifetimes(block: ir.Block) -> dict[TileArray, tuple[float, float]]:
         nonlocal position
         for statement in statements:
             start = position = position + 1
-            is_leaf = steps.is_leaf(statement)
-            for node in walk.nodes_in([statement]) if is_leaf else walk.nodes(*walk.operands(statement)):
+            for node in steps.own_nodes(statement):
                 if isinstance(node, TileArray):
                     lives[node] = lives.get(node, (position,))[0], position
-            for inner in () if is_leaf else walk.blocks(statement):
+            for inner in () if steps.is_leaf(statement) else walk.blocks(statement):
                 visit(inner)
             if isinstance(statement, ir.For | ir.While):
                 loops.append((start, position))
@@ -80,9 +79,7 @@ def _swizzles(plan: Plan, block: ir.Block) -> dict[TileArray, tuple[int, int]]:
                 else:
                     shifts[array] = max(shifts.get(array, 0), statement.layout.run(axes[0]).bit_length() - 1)
         elif not isinstance(statement, steps.Node):
-            plain.update(
-                walk.nodes_in([statement]) if steps.is_leaf(statement) else walk.nodes(*walk.operands(statement))
-            )
+            plain.update(steps.own_nodes(statement))
     spans = {array: math.gcd(steps.dims_of(array)[1] * array.itemsize, max(SPANS)) for array in shifts}
     return {
         array: (spans[array], shift) for array, shift in shifts.items() if array not in plain and spans[array] > CHUNK

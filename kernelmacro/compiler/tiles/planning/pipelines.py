@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kernelmacro.compiler import ir
-from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.operations.table import both
 from kernelmacro.compiler.tiles import steps
 from kernelmacro.compiler.tiles.integers import Int, add, as_expr, equal, less, mul, plain, sub
@@ -76,7 +75,3 @@ def _in_stages(plan: Plan, loop: ir.For, early: dict[Copy, tuple[Copy, ir.Expr]]
         ir.Assign(span, ring.previous, as_expr(ring.stages - 1)),
         replace(loop, body=body, unroll=loop.unroll or 1),
     ]
-
-
-def is_ahead(statement: ir.Statement) -> bool:
-    return any(isinstance(each, Copy) and each.slot is not None for each in walk.statements([statement]))
