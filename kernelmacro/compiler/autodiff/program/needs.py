@@ -70,10 +70,22 @@ class Needs:
         stores = [each for each in self.program.writes[memory] if not each.adds]
         if memory.space != "argument" or not any(each.value in self.activity for each in stores):
             return False
-        return not self.places.are_apart(stores) and self.places.are_unordered(stores)
+        is_chosen = any(map(self._is_steered_by_data, stores))
+        return is_chosen and not self.places.are_apart(stores) and self.places.are_unordered(stores)
+
+    def _is_steered_by_data(self, store: Write) -> bool:
+        """Other stores go to the same places whatever the arrays hold, so `sanitize` shows whether they meet."""
+        pending = walk.variables(store.offset, *(x for parent in self.program.parents(store) for x in parent.inputs))
+        for variable in pending:
+            if isinstance(step := self.program.definition.get(variable), Read | Call):
+                return True
+            if step:
+                inputs = [*step.inputs, *(sources(variable, step) if step.bodies else ())]
+                pending += [each for each in walk.variables(*inputs) if each not in pending]
+        return False
 
     def is_contested(self, write: Write) -> bool:
-        """Whether it is a store, and another thread may store to its element with nothing to order the two."""
+        """Whether it is a store, and the data may send another thread's to its element, in either order."""
         return not write.adds and self._is_contested(write.memory)
 
     def of_derivative(self, step: Step) -> list[ir.Expr]:
