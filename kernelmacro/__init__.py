@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from kernelmacro_hooks.finder import install as _install
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Where each name lives. Any other is a name of the kernel language.
 _HOMES = {

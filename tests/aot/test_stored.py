@@ -50,6 +50,34 @@ out = np.zeros((5, 3))
 draw(line, out)  # an instance that was not built
 np.testing.assert_allclose(out, image, rtol=1e-6)
 """
+USE_SINCE_0_2 = """
+import sys
+import ml_dtypes, numpy as np, kernelmacro as km
+from archive.since_0_2 import noisy, product, rotate
+
+m, x = np.array([[0.0, -1], [1, 0]]), np.arange(6.0).reshape(3, 2)
+y, pullback = km.vjp(rotate.function("y"), m, x)
+np.testing.assert_array_equal(y, x @ m.T)
+for got, expected in zip(pullback(x), (x.T @ x, x @ m)):
+    np.testing.assert_array_equal(got, expected)
+
+a, c = (np.arange(40 * 24) % 5).astype("f2").reshape(40, 24), np.zeros((40, 40), "f4")
+product(a, a.T.copy(), c)
+np.testing.assert_array_equal(c, a.astype("f4") @ a.T)
+
+x, y = np.ones((3, 4), ml_dtypes.float8_e4m3fn), np.zeros(3, "f4")
+for bias in None, np.array(8, "f4"):
+    noisy(x, bias, y)
+    noise = np.random.Generator(np.random.Philox(key=7)).random(3, "f4")
+    np.testing.assert_allclose(y, [0, *(4 + noise[1:] + (bias or 0))], rtol=1e-6)
+print("libcst" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_stored_tiles_and_gradients_need_no_expansion(python, release, backend):
+    assert python("-B", "-c", USE_SINCE_0_2, PYTHONPATH=str(STORED / release)).stdout == "False\n"
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
