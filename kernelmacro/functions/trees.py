@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelmacro.model.types import ArrayType, StructType, TupleType, VectorType, is_vector, members
+from kernelmacro.model.types import ArrayType, StructType, TensorType, TupleType, VectorType, is_vector, members
 from kernelmacro.runtime.errors import ArgumentError
 from kernelmacro.runtime.guards.description import Path, path_text
 from kernelmacro.runtime.guards.scalars import shown
@@ -18,7 +18,7 @@ Leaves: TypeAlias = dict[Path, Any]
 
 
 class Node(NamedTuple):
-    """An argument without its leaves. `lanes` is an array that was given for a vector."""
+    """An argument without its leaves. `lanes` is an array that was given for a vector or a tensor."""
 
     kind: Literal["array", "number", "constant", "tuple", "list", "lanes", "vector", "record", "struct"]
     path: Path
@@ -53,7 +53,8 @@ def _container(value: Any, declared: Any) -> tuple[Any, Any, Any]:
         return "vector", type(value), range(len(value))
     if isinstance(value, tuple | list):
         return "tuple" if isinstance(value, tuple) else "list", None, range(len(value))
-    if isinstance(declared, VectorType | None) and len(getattr(value, "shape", ())) == 1:
+    rank = len(declared.shape) if isinstance(declared, TensorType) else 1
+    if isinstance(declared, VectorType | None) and len(getattr(value, "shape", ())) == rank:
         return "lanes", None, range(len(value))
     return "number", None, ()
 
@@ -93,7 +94,7 @@ def gradient_like(node: Node, gradients: Mapping[Path, Any]) -> Any:
         for name, part in zip(node.tag.names, parts, strict=True):
             record[name] = 0 if part is None else part
         return record[()]
-    if node.kind in ("vector", "lanes") and all(isinstance(part, np.generic) for part in parts):
+    if node.kind in ("vector", "lanes") and all(isinstance(part, np.generic | np.ndarray) for part in parts):
         if node.kind == "lanes":
             return np.array(parts)
         is_alike = np.dtype(node.tag.element) == parts[0].dtype  # the caller may have given ints for floats
