@@ -22,6 +22,7 @@ MODULES = (
     "cpu",
     "arrays",
     "functions",
+    "gradients",
     "monte_carlo",
     "cpu_tiles",
     "sanitize",

@@ -144,7 +144,7 @@ def _atomics(request: Request) -> list[ir.Intrinsic]:
 
 def _atomic_lines(request: Request) -> set[tuple[str, int]]:
     """Where the kernel that a derived one comes from has atomics."""
-    primal = request._replace(options=request.options._replace(derived=None))
+    primal = request._replace(options=request.options._replace(over=_item(request).options.over, derived=None))
     return {(call.span.source.path, call.span.line) for call in _atomics(primal)}
 
 

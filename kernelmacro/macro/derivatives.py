@@ -7,7 +7,7 @@ from typing import Any
 from kernelmacro.compiler import plan_derivative, signature_of
 from kernelmacro.macro.instances import Linked
 from kernelmacro.macro.launcher_stub import plain_stub
-from kernelmacro.model.derivatives import Derivation, Mode, holds_floats, leaf_types
+from kernelmacro.model.derivatives import Derivation, Mode, derived_options, holds_floats, leaf_types
 from kernelmacro.model.instance import Request
 from kernelmacro.model.types import ArrayType
 from kernelmacro.runtime.guards.description import Description, path_text
@@ -23,8 +23,8 @@ _SOURCES = {
 
 def planned(request: Request, wanted: Derivation) -> Request:
     """The request for a derived kernel. Raises CompileError if there is none."""
-    request = request._replace(options=request.options._replace(may_alias=False, derived=wanted))
-    return request._replace(options=request.options._replace(derived=plan_derivative(request)))
+    request = request._replace(options=derived_options(request.options, wanted))
+    return request._replace(options=derived_options(request.options, plan_derivative(request)))
 
 
 def described(request: Request) -> tuple[tuple[Any, ...], str]:

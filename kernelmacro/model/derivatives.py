@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from kernelmacro.model.records import NamedTuple
-from kernelmacro.model.signature import Bindings, Parameter, Signature
+from kernelmacro.model.signature import Bindings, Options, Parameter, Signature
 from kernelmacro.model.types import (
     F32,
     INT,
     SCALARS,
     ArrayType,
     EnumType,
+    Formula,
     ScalarType,
     StructType,
     TupleType,
@@ -42,12 +43,17 @@ class Part(NamedTuple):
 
 
 class Derivation(NamedTuple):
-    """What a derived kernel computes. The compiler fills in `parts`, which all of its variants then share."""
+    """What a derived kernel computes. The compiler fills in `over` and `parts`, which all of its variants then share."""
 
     mode: Mode
     inputs: tuple[Path, ...] = ()
     outputs: tuple[Path, ...] = ()
+    over: tuple[Formula, ...] = ()  # if it has other points than the kernel that it comes from
     parts: tuple[Part, ...] = ()
+
+
+def derived_options(options: Options, derivation: Derivation) -> Options:
+    return options._replace(over=derivation.over or options.over, may_alias=False, derived=derivation)
 
 
 def leaf_types(signature: Signature, bindings: Bindings) -> dict[Path, Type]:

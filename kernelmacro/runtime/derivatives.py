@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from kernelmacro.model.derivatives import Derivation, Mode, Part, Path, array_type, derived_signature, leaf_types
+from kernelmacro.model.derivatives import (
+    Derivation,
+    Mode,
+    Part,
+    Path,
+    array_type,
+    derived_options,
+    derived_signature,
+    leaf_types,
+)
 from kernelmacro.model.instance import Request
 from kernelmacro.model.layout import layout
 from kernelmacro.model.signature import Bindings
@@ -112,7 +121,7 @@ def _derived_kernel(kernel: Kernel, bindings: Bindings, wanted: tuple[Any, ...])
 
 def _from_package(primal: Kernel, request: Request, wanted: Derivation) -> Derived | None:
     for sidecar, shipped in primal._family.shipped(request.bindings, request.options):
-        mode, inputs, outputs, _ = shipped.derivation
+        mode, inputs, outputs, *_ = shipped.derivation
         if mode == wanted.mode and set(inputs).issuperset(wanted.inputs) and set(outputs).issuperset(wanted.outputs):
             found = _made(primal, request, shipped.derivation, shipped.stub)
             found._answers["atomics"] = shipped.uses_float_atomics
@@ -132,7 +141,7 @@ def _compiled(primal: Kernel, request: Request, wanted: Derivation) -> Derived:
 
 def _made(primal: Kernel, request: Request, fields: tuple[Any, ...], stub: str) -> Derived:
     family, derivation = primal._family, Derivation(*fields)._replace(parts=tuple(map(Part._make, fields[-1])))
-    request = request._replace(options=request.options._replace(may_alias=False, derived=derivation))
+    request = request._replace(options=derived_options(request.options, derivation))
     signature = derived_signature(primal.signature, request.bindings, derivation.parts)
     namespace: dict[str, Any] = {"_km": import_module("kernelmacro.abi.v1")}  # as in a generated module
     exec(stub, namespace)

@@ -6,7 +6,7 @@ reshaping      rewrites the loops that are hard to go back through
 reverse/       reverse mode, on `recording` and `replay`
 tangents       forward mode, on `replay`
 claims         checks, as it runs, that threads do not store different values to one element
-finishing      removes what no derivative depends on
+finishing      removes what no derivative depends on, with `pruning`, and joins sweeps, with `fusing`
 parameters     gives the body the derived kernel's signature
 """
 
@@ -31,6 +31,7 @@ from kernelmacro.compiler.autodiff.recording import IsContended
 from kernelmacro.compiler.autodiff.reshaping import reshaped
 from kernelmacro.compiler.autodiff.reverse import Backward
 from kernelmacro.compiler.autodiff.reverse.shadows import Shadows
+from kernelmacro.compiler.autodiff.reverse.stencils import gathering
 from kernelmacro.compiler.autodiff.storage import Storage
 from kernelmacro.compiler.autodiff.tangents import Forward
 from kernelmacro.compiler.autodiff.terms import Writer, refusal
@@ -41,6 +42,7 @@ from kernelmacro.model.derivatives import Derivation
 from kernelmacro.model.diagnostics import CompileError
 from kernelmacro.model.instance import Request
 from kernelmacro.model.targets import SANITIZE
+from kernelmacro.model.types import Formula
 from kernelmacro.model.variants import Variant
 
 AtomicLines = Callable[[], Container[tuple[str, int]]]  # the files and lines whose updates the kernel makes atomic
@@ -49,7 +51,8 @@ AtomicLines = Callable[[], Container[tuple[str, int]]]  # the files and lines wh
 def planned(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Derivation:
     """The request's Derivation, with its parts."""
     assert request.options.derived is not None
-    return request.options.derived._replace(parts=tuple(parts_of(_draft(item, request, atomic_lines)).values()))
+    draft = _draft(item, request, atomic_lines)
+    return request.options.derived._replace(over=draft.over, parts=tuple(parts_of(draft).values()))
 
 
 def derived_kernel(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> ir.Kernel:
@@ -85,7 +88,7 @@ def _draft(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Dra
 
 def _differentiated(item: KernelItem, request: Request, derivation: Derivation, atomic_lines: AtomicLines) -> Draft:
     # With every stride a variable, and one target, all variants come to the same conclusions and need the same arrays.
-    options = request.options._replace(derived=Derivation("vjp"))
+    options = request.options._replace(over=item.options.over, derived=Derivation("vjp"))
     plain = Request(request.kernel, dict(request.bindings), options, Variant(request.general, "strided"), SANITIZE)
     primal, first = _prepared(_Source(item, plain, (*plain[2:], *((k, id(v)) for k, v in plain.bindings.items()))))
     layouts, span, address = layouts_of(primal), primal.function.span, address_type(primal)
@@ -106,6 +109,7 @@ def _differentiated(item: KernelItem, request: Request, derivation: Derivation, 
     needs = analysed(first)
     _require_order(needs, is_contended)
     writer = Writer(span, address, on_gpu=request.target.on_gpu)
+    over: tuple[Formula, ...] = ()
     if derivation.mode == "jvp":
         forward = Forward(writer, needs, storage, inputs, outputs)
         forward.values.update((forward.tangent(x), value) for x, value in numbers.tangents(writer, derivation.inputs))
@@ -113,15 +117,19 @@ def _differentiated(item: KernelItem, request: Request, derivation: Derivation, 
     else:
         if (block := reshaped(needs, Writer(span, address))) is not None:
             needs = analysed(block)
-        backward = Backward(writer, needs, storage, is_contended, Shadows(needs, storage, inputs, outputs))
+        backward = Backward(writer, needs, storage, is_contended, shadows := Shadows(needs, storage, inputs, outputs))
         backward.through(needs.program.body, lambda: None)
         writer.span = span
         numbers.add_gradients(writer, derivation.inputs, {x: each.settled for x, each in backward.found.items()})
+        if over := shadows.stencil.over(needs.places):
+            scattering, writer = writer.block, Writer(span, address)
+            pointers = {each.root: shadows.pointer(each.root) for each in shadows.stencil.neighbours.values()}
+            gathering(writer, scattering, shadows.stencil, needs.places, pointers)
     body = finished(
         writer.block, storage, span, keeps_barriers=needs.activity.communicates, traces=request.target.traces
     )
     unread = () if primal.over else tuple(sorted({0, 1, 2}.difference(needs.places.axes)))
-    return Draft(item, primal, layouts, body, storage, numbers.leaves, unread)
+    return Draft(item, primal, layouts, body, storage, numbers.leaves, unread, over)
 
 
 def _require_order(needs: Needs, is_contended: IsContended) -> None:

@@ -20,10 +20,10 @@ from kernelmacro.compiler.autodiff.terms import Term, Writer, apply, plain
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.lower import lower, promises
 from kernelmacro.frontend.items import KernelItem
-from kernelmacro.model.derivatives import Part, Path, derived_signature
+from kernelmacro.model.derivatives import Part, Path, derived_options, derived_signature
 from kernelmacro.model.diagnostics import LINT_DEFAULTS, CompileError
 from kernelmacro.model.instance import Request
-from kernelmacro.model.types import INT
+from kernelmacro.model.types import INT, Formula
 
 _Key = tuple[str, Path, int]  # a slot's role, path and axis
 
@@ -37,7 +37,8 @@ class Draft(NamedTuple):
     body: ir.Block
     storage: Storage
     numbers: Mapping[ir.Expr, Path]  # the leaves of the companions that belong to numbers
-    unread_axes: tuple[int, ...] = ()
+    unread_axes: tuple[int, ...]
+    over: tuple[Formula, ...]  # as in Derivation
 
 
 def arguments_of(kernel: ir.Kernel, item: KernelItem) -> dict[_Key, ir.Var]:
@@ -89,7 +90,8 @@ def bound(draft: Draft, request: Request) -> ir.Kernel:
     """A request that has not been planned gets the parts that this draft needs."""
     derivation, parts = request.options.derived, parts_of(draft)
     assert derivation and derivation.parts in ((), tuple(parts.values())), "the variants need different arrays"
-    request = request._replace(options=request.options._replace(derived=derivation._replace(parts=(*parts.values(),))))
+    derivation = derivation._replace(over=draft.over, parts=tuple(parts.values()))
+    request = request._replace(options=derived_options(request.options, derivation))
     shell_item = _with_no_body(draft.item, request)
     shell, errors, _ = lower(shell_item, request)
     if shell is None:
@@ -118,6 +120,7 @@ def bound(draft: Draft, request: Request) -> ir.Kernel:
         request=request._replace(options=request.options._replace(unchecked=False)),
         function=function,
         arguments=arguments,
+        over=tuple(_renamed(each, ours) for each in shell.over) if draft.over else primal.over,
         facts=tuple(_renamed(each, ours) for each in shell.facts),
         shared=tuple(each for each in buffers_in(body) if each.space == "shared"),
         strides=tuple(each for key, each in passed.items() if key[0] == "stride"),

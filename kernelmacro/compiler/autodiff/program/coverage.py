@@ -73,7 +73,7 @@ def _ways(places: Places, index: Polynomial, length: Polynomial) -> Iterator[set
                 yield {number, other}
 
 
-def _operands(places: Places, value: Polynomial | None, name: str) -> list[Polynomial]:
+def operands_of(places: Places, value: Polynomial | None, name: str) -> list[Polynomial]:
     """Those of the operation that gives the value, if it has that name."""
     for monomial, _ in value.terms if value else ():
         if len(monomial) == 1 and value == unknown(monomial[0]):
@@ -86,12 +86,12 @@ def _is_tiled(places: Places, tile: int, within: int, size: Polynomial, length: 
     count, extent = (next(iter(places.limits[each]), None) for each in (tile, within))
     if count and extent and count.times(size) == length and extent == size:
         return True
-    if (clamped := _operands(places, count, "maximum")) and clamped[1] == constant(0):
+    if (clamped := operands_of(places, count, "maximum")) and clamped[1] == constant(0):
         count = clamped[0]
-    is_counted = _operands(places, count, "ceil_div") == [length, size]
+    is_counted = operands_of(places, count, "ceil_div") == [length, size]
     if size.constant and length.constant is not None:
         is_counted = count == constant(-(-length.constant // size.constant))
-    return is_counted and _operands(places, extent, "minimum") == [length.plus(size.times(unknown(tile)), -1), size]
+    return is_counted and operands_of(places, extent, "minimum") == [length.plus(size.times(unknown(tile)), -1), size]
 
 
 def _is_strided(places: Places, turn: int, thread: int, size: Polynomial, length: Polynomial) -> bool:

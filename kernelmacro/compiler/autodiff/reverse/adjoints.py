@@ -139,4 +139,4 @@ class Adjoints(Recorder):
         if read in self.shadows.stored:
             return self.writer.set(place, Term(plain(value)).to(place.type))
         others = [each for each in self.program.reads[read.memory] if each in self.activity.steps]
-        add_to(self.writer, place, value, self.company(others))
+        add_to(self.writer, place, value, self.shadows.stencil.neighbours.get(read) or self.company(others))

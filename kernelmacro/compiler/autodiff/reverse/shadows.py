@@ -9,6 +9,7 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.autodiff.program.coverage import covering_reads
 from kernelmacro.compiler.autodiff.program.needs import Needs
 from kernelmacro.compiler.autodiff.program.steps import Memory, Read, Write
+from kernelmacro.compiler.autodiff.reverse.stencils import stencil_of
 from kernelmacro.compiler.autodiff.storage import Storage
 from kernelmacro.compiler.autodiff.terms import Term, Writer, apply, plain
 from kernelmacro.compiler.ir.members import member_address
@@ -23,6 +24,10 @@ class Shadows:
         self._needs, self._storage, self._inputs, self._outputs = needs, storage, inputs, outputs
         self.stored: set[Read] = set()  # whose adjoints are the first of their elements, and are not added
         self.pointer, self._is_apart = cache(self._pointer), cache(self._are_stores_apart)
+        stores = (each for each in needs.activity.steps if isinstance(each, Write) and not each.adds)
+        self.stencil = stencil_of(
+            needs, [x for x in inputs if x not in outputs], lambda: any(map(self._changes, stores))
+        )
         for root in inputs:
             if root in outputs:
                 self.pointer(root)
@@ -38,6 +43,8 @@ class Shadows:
         if root in self._outputs:
             stores = (each for each in writes if each in active and not each.adds)
             is_summed = root in self._inputs or bool(reads) or any(map(self._changes, stores))
+        elif any(each in self.stencil.neighbours for each in reads):
+            source, is_summed = "anything" if self.stencil.covers(root, self._needs.places) else "zeros", False
         elif root in self._inputs and not writes and (covering := covering_reads(self._needs.places, reads)):
             self.stored.update(covering)
             source, is_summed = "anything", len(covering) < len(reads)
