@@ -121,7 +121,7 @@ def instructions() -> Iterator[Row]:
     module, by_hand = km.load(FOLDER / "twins.kpy"), (FOLDER / "twins.cu").read_text(encoding="utf-8")
     for name, (twin, is_shared) in TWINS.items():
         kernel = backward_of(getattr(module, name)).kernel
-        if bool(re.search(r"km::(update|atomic_add)", kernel.cuda_source)) != is_shared:
+        if bool(re.search(r"km::(update|atomic_add|add_flushing)", kernel.cuda_source)) != is_shared:
             raise AssertionError(f"{name} has an atomic only if threads share a gradient")
         counts = {
             OURS: [cost(kernel.cuda_source, kernel.entry_point)[1]],

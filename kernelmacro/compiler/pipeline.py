@@ -33,7 +33,7 @@ from kernelmacro.compiler.passes.wide_accesses import widen_accesses
 from kernelmacro.compiler.vectorise import split_interior
 from kernelmacro.frontend.items import KernelItem
 from kernelmacro.frontend.limits import SMALLER_TILE
-from kernelmacro.model.derivatives import Derivation, derived_signature
+from kernelmacro.model.derivatives import Derivation, derived_signature, primal_options
 from kernelmacro.model.diagnostics import LINT_DEFAULTS, CompileError, Diagnostic
 from kernelmacro.model.instance import Instance, Lint, Request
 from kernelmacro.model.signature import Signature
@@ -144,7 +144,7 @@ def _atomics(request: Request) -> list[ir.Intrinsic]:
 
 def _atomic_lines(request: Request) -> set[tuple[str, int]]:
     """Where the kernel that a derived one comes from has atomics."""
-    primal = request._replace(options=request.options._replace(over=_item(request).options.over, derived=None))
+    primal = request._replace(options=primal_options(request.options))
     return {(call.span.source.path, call.span.line) for call in _atomics(primal)}
 
 

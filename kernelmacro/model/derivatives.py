@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from kernelmacro.model.records import NamedTuple
 from kernelmacro.model.signature import Bindings, Options, Parameter, Signature
@@ -13,7 +13,6 @@ from kernelmacro.model.types import (
     SCALARS,
     ArrayType,
     EnumType,
-    Formula,
     ScalarType,
     StructType,
     TupleType,
@@ -43,17 +42,22 @@ class Part(NamedTuple):
 
 
 class Derivation(NamedTuple):
-    """What a derived kernel computes. The compiler fills in `over` and `parts`, which all of its variants then share."""
+    """What a derived kernel computes. The compiler fills in `over` and `parts`, which all its variants share."""
 
     mode: Mode
     inputs: tuple[Path, ...] = ()
     outputs: tuple[Path, ...] = ()
-    over: tuple[Formula, ...] = ()  # if it has other points than the kernel that it comes from
+    over: tuple[Any, ...] = ()  # if it has other points: the kernel's own `over`, and then the derived kernel's
     parts: tuple[Part, ...] = ()
 
 
 def derived_options(options: Options, derivation: Derivation) -> Options:
-    return options._replace(over=derivation.over or options.over, may_alias=False, derived=derivation)
+    return options._replace(over=(options.over, *derivation.over)[-1], may_alias=False, derived=derivation)
+
+
+def primal_options(options: Options) -> Options:
+    """Those of the kernel that a derived one comes from."""
+    return options._replace(over=(*(options.derived.over if options.derived else ()), options.over)[0], derived=None)
 
 
 def leaf_types(signature: Signature, bindings: Bindings) -> dict[Path, Type]:

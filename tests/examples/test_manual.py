@@ -62,6 +62,10 @@ def test_the_page_on_tiles_runs(toolkit):
     km.load_source("\n".join(examples), "tiles")
 
 
+def test_the_page_on_derivatives_runs():
+    km.load_source("\n".join(blocks("docs/derivative-rules.md", "python")), "derivative_rules")
+
+
 def test_the_page_on_algorithms_runs():
     assert km.load_source("\n".join(blocks("docs/algorithms.md", "python")), "algorithms").total.item() == 14
 

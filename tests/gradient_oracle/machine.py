@@ -25,6 +25,7 @@ _TEXTS = {
     **{"bitwise_and": "{} & {}", "left_shift": "({} << {}) & 0xFFFFFFFF", "right_shift": "{} >> {}"},
     **{"ffs": "({0} & -{0}).bit_length()", "min": "min({}, {})", "max": "max({}, {})", "reinterpret": "{}"},
     **{"bitwise_or": "{} | {}", "bitwise_xor": "{} ^ {}", "popc": "{}.bit_count()", "clz": "32 - {}.bit_length()"},
+    "bitcast": "int({}.view('i8'))",
     **{"atan": "np.arctan({})", "as_base": "{}", "fma": "{} * {} + {}", "invert": "~{} & 0xFFFFFFFF"},
 }
 

@@ -177,3 +177,26 @@ def test_a_built_package_has_its_gradients(write, python, tmp_path):
     )
     done = python("-c", script, PYTHONPATH="out", PATH="", CXX="", KERNELMACRO_CACHE_DIR=str(tmp_path / "empty"))
     assert done.stdout == "16.0 [120.] False\n"
+
+
+@pytest.mark.parametrize("backend", ["sanitize", "cuda"], indirect=True)
+def test_stencils_gather_their_gradients(backend, load):
+    kernel = load("""
+        #[kernel(over=(W, range(1, H - 1)))]
+        def k[H, W](a: f64, x: Array[f64, H, W, 3], z: Array[f64, H, W], y: MutArray[f64, H, W]):
+            j, i = km.index()
+            if j > 0:
+                y[i, j] = a * math.sin(x[i - 1, j, 0] * x[i + 1, j - 1, 0]) + x[i, j, 2] * z[i, j] * z[i - 1, j]
+    """).k
+
+    def reference(a, x, z):
+        inner = a * np.sin(x[:-2, 1:, 0] * x[2:, :-1, 0]) + x[1:-1, 1:, 2] * z[1:-1, 1:] * z[:-2, 1:]
+        return np.pad(inner, ((1, 1), (1, 0)))
+
+    x, z, weights = rng.normal(size=(5, 37, 3)), rng.normal(size=(5, 37)), rng.normal(size=(5, 37))
+    args, along = (0.7, x, z), (1.0, np.cos(x), np.cos(z))
+    ahead, behind = (reference(*(v + h * t for v, t in zip(args, along, strict=True))) for h in (1e-6, -1e-6))
+    found = sum(map(np.vdot, km.vjp(kernel.function("y"), *args)[1](weights), along))
+    assert found == pytest.approx(np.vdot(ahead - behind, weights) / 2e-6, rel=1e-7)
+    assert not km.vjp(kernel.function("y"), 0.7, x[:2], z[:2])[1](weights[:2])[2].any()
+    assert not derived(kernel, "x z", "y").uses_float_atomics

@@ -38,7 +38,7 @@ from kernelmacro.compiler.autodiff.terms import Writer, refusal
 from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.compiler.lower import lower
 from kernelmacro.frontend.items import KernelItem
-from kernelmacro.model.derivatives import Derivation
+from kernelmacro.model.derivatives import Derivation, primal_options
 from kernelmacro.model.diagnostics import CompileError
 from kernelmacro.model.instance import Request
 from kernelmacro.model.targets import SANITIZE
@@ -88,7 +88,7 @@ def _draft(item: KernelItem, request: Request, atomic_lines: AtomicLines) -> Dra
 
 def _differentiated(item: KernelItem, request: Request, derivation: Derivation, atomic_lines: AtomicLines) -> Draft:
     # With every stride a variable, and one target, all variants come to the same conclusions and need the same arrays.
-    options = request.options._replace(over=item.options.over, derived=Derivation("vjp"))
+    options = primal_options(request.options)._replace(derived=Derivation("vjp"))
     plain = Request(request.kernel, dict(request.bindings), options, Variant(request.general, "strided"), SANITIZE)
     primal, first = _prepared(_Source(item, plain, (*plain[2:], *((k, id(v)) for k, v in plain.bindings.items()))))
     layouts, span, address = layouts_of(primal), primal.function.span, address_type(primal)
@@ -129,7 +129,7 @@ def _differentiated(item: KernelItem, request: Request, derivation: Derivation, 
         writer.block, storage, span, keeps_barriers=needs.activity.communicates, traces=request.target.traces
     )
     unread = () if primal.over else tuple(sorted({0, 1, 2}.difference(needs.places.axes)))
-    return Draft(item, primal, layouts, body, storage, numbers.leaves, unread, over)
+    return Draft(item, primal, layouts, body, storage, numbers.leaves, unread, over and (options.over, over))
 
 
 def _require_order(needs: Needs, is_contended: IsContended) -> None:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.arrays.rewriting import rewritten, substituted
@@ -23,7 +23,7 @@ from kernelmacro.frontend.items import KernelItem
 from kernelmacro.model.derivatives import Part, Path, derived_options, derived_signature
 from kernelmacro.model.diagnostics import LINT_DEFAULTS, CompileError
 from kernelmacro.model.instance import Request
-from kernelmacro.model.types import INT, Formula
+from kernelmacro.model.types import INT
 
 _Key = tuple[str, Path, int]  # a slot's role, path and axis
 
@@ -38,7 +38,7 @@ class Draft(NamedTuple):
     storage: Storage
     numbers: Mapping[ir.Expr, Path]  # the leaves of the companions that belong to numbers
     unread_axes: tuple[int, ...]
-    over: tuple[Formula, ...]  # as in Derivation
+    over: tuple[Any, ...]  # as in Derivation
 
 
 def arguments_of(kernel: ir.Kernel, item: KernelItem) -> dict[_Key, ir.Var]:

@@ -125,6 +125,7 @@ define("copy_order", "*any, *any, integer, ... -> i32", _PURE, _ZERO)
 
 # What `passes.atomic_forms` makes of `a[i] += v` and its like. No thread waits for these.
 define("update_add", "place, T", _UPDATES, _LINEAR, "km::update<km::Sum>")
+define("add_flushing", "place, T", _UPDATES, _LINEAR, kinds="f")
 define("update_and", "place, T", _UPDATES, _ZERO, "km::update<km::And>", kinds="iu")
 define("update_or", "place, T", _UPDATES, _ZERO, "km::update<km::Or>", kinds="iu")
 define("update_xor", "place, T", _UPDATES, _ZERO, "km::update<km::Xor>", kinds="iu")

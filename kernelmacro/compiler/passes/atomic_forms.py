@@ -12,7 +12,7 @@ from kernelmacro.compiler.analysis.updates import Update
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.passes.dead_code import remove_dead_code
 from kernelmacro.compiler.passes.temporaries import merge_temporaries
-from kernelmacro.model.types import BOOL
+from kernelmacro.model.types import BOOL, F32
 
 _DIRECT = {
     "add": "update_add", "subtract": "update_add",
@@ -48,7 +48,8 @@ def direct_form(update: Update) -> DirectForm | None:
 
 
 def with_atomics(kernel: ir.Kernel, updates: Sequence[Update], deferred: Collection[Update]) -> ir.Kernel:
-    rewriter = _Rewriter({id(load) for update in updates for load in update.loads})
+    may_flush = kernel.request.options.derived is not None and kernel.request.target.on_gpu
+    rewriter = _Rewriter({id(load) for update in updates for load in update.loads}, may_flush)
     for update in updates:
         rewriter.plan(update, update in deferred)
     return merge_temporaries(remove_dead_code(replace(kernel, function=rewriter.function(kernel.function))))
@@ -57,7 +58,8 @@ def with_atomics(kernel: ir.Kernel, updates: Sequence[Update], deferred: Collect
 class _Rewriter:
     """The update's own steps stay where they were, and are dead code unless they check, or others use their results."""
 
-    def __init__(self, old_values: set[int]) -> None:
+    def __init__(self, old_values: set[int], may_flush: bool) -> None:
+        self._may_flush = may_flush  # gradients are often 0, for which keeping subnormal numbers is slow
         self._old_values = old_values  # the `id` of each Load of one
         self._before: defaultdict[ir.Statement, ir.Block] = defaultdict(list)
         self._instead: dict[ir.Statement, ir.Block] = {}
@@ -105,6 +107,7 @@ class _Rewriter:
         if form.operation == "subtract":
             operand = ir.Op("negative", (operand,), operand.type)
         name = "defer_sum" if is_deferred else _DIRECT[form.operation]
+        name = "add_flushing" if self._may_flush and place.type is F32 else name
         self._instead[store] = [ir.Intrinsic(store.span, (), name, (place, operand))]
 
     def _swap_loop(self, update: Update, place: ir.Load) -> ir.Block:

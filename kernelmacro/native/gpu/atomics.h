@@ -127,3 +127,7 @@ template <class Combine, class T> __device__ inline bool update_at_once(T* place
     else if constexpr (km::is_same<Combine, km::Xor>) return km::atomic_xor(place, v), true;
     else return km::atomic_add(place, v), true;
 }
+
+// helper: add_flushing
+// The hardware's own sum, which takes subnormal numbers for 0.
+__device__ inline void add_flushing(float& place, float v) { atomicAdd(&place, v); }
