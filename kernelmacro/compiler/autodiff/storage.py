@@ -17,7 +17,7 @@ ADD = "update_add"  # until dead code has gone, this intrinsic stands for any ad
 ALONE, UNKNOWN, ATOMIC = "alone", "unknown", "atomic"  # its constant: whether other threads add to the element too
 
 
-def add_to(writer: Writer, place: ir.Load, value: Like, company: Hashable) -> None:
+def add_to(writer: Writer, place: ir.Load, value: Like, company: str | int) -> None:
     writer.emit(ir.Intrinsic(writer.span, (), ADD, (place, plain(value)), (company,)))
 
 

@@ -138,5 +138,7 @@ class Adjoints(Recorder):
         place = self.shadow(read.memory, offset)
         if read in self.shadows.stored:
             return self.writer.set(place, Term(plain(value)).to(place.type))
+        if read in (neighbours := self.shadows.stencil.neighbours):
+            return add_to(self.writer, place, value, list(neighbours).index(read))
         others = [each for each in self.program.reads[read.memory] if each in self.activity.steps]
-        add_to(self.writer, place, value, self.shadows.stencil.neighbours.get(read) or self.company(others))
+        add_to(self.writer, place, value, self.company(others))

@@ -18,6 +18,7 @@ from kernelmacro.compiler.autodiff.program.places import Places
 from kernelmacro.compiler.autodiff.program.polynomials import Polynomial, constant
 from kernelmacro.compiler.autodiff.program.steps import Branch, Guard, Let, Memory, Read, Write, element_type, number_at
 from kernelmacro.compiler.autodiff.pruning import stored_by
+from kernelmacro.compiler.autodiff.storage import ADD
 from kernelmacro.compiler.autodiff.terms import Term, Writer, plain, wide
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.lower.data.over import axes_of, size_of
@@ -103,7 +104,7 @@ def _unclamped(places: Places, size: ir.Expr) -> Polynomial:
 def gathering(
     writer: Writer, body: ir.Block, stencil: Stencil, places: Places, shadows: Mapping[ir.Expr, ir.Var]
 ) -> None:
-    """In the body, each addition to a neighbour's adjoint has the Neighbour for its constant."""
+    """In the body, each addition to a neighbour's adjoint has that neighbour's number for its constant."""
     kernel, neighbours = places.kernel, list(stencil.neighbours.values())
     elements = dict.fromkeys(each[:2] for each in neighbours)
     totals = {each: writer.cell("total", plain(0, wide(number_at(element_type(each[0]), ())))) for each in elements}
@@ -111,7 +112,8 @@ def gathering(
     def as_thread(shift: tuple[int, ...], gathers: bool) -> None:
         def changed(statement: ir.Statement) -> ir.Block:
             match statement:
-                case ir.Intrinsic(span, arguments=(_, value), constants=(Neighbour() as to,)):
+                case ir.Intrinsic(span, arguments=(_, value), constants=(int(number),)) if statement.name == ADD:
+                    to = neighbours[number]
                     total = totals[to[:2]]
                     is_own = gathers and to.shift == shift
                     return [ir.Assign(span, total, (Term(total) + value).expr)] * is_own
