@@ -33,6 +33,13 @@ def scale(row, by):
         row[j] *= math.cos(by + row[0])
 
 #[device]
+def repeated(x, times):
+    kept = np.full(2, x)
+    for j in range(times):
+        kept[j % 2] = math.sin(kept[0] * kept[1] + x)
+    return kept[0]
+
+#[device]
 def both(x, y):
     return x * y, math.tanh(x - y)
 """

@@ -10,6 +10,10 @@ _LOADS = {
     **{"km": ["deep[k]"], "": ["a", "b", "w[1]"]},
 }
 _UNARY = ("np.sin({})", "np.tanh({})", "np.exp(-abs({}))", "({} * 0.5)", "np.clip({}, -0.7, 0.8)", "({0} * {0})")
+_REARRANGED = (
+    *("np.flip({}, {})", "np.vectorize(repeated)({}, n)"),
+    *("np.cumsum({}, {})", "np.cumprod(np.cos({}), {})", "np.roll({}, 1, {})"),
+)
 _BINARY = (
     *("({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / (2 + np.cos({})))", "np.maximum({}, {})"),
     "np.where({0} > 0.2, np.sqrt({0}), {1})",
@@ -63,9 +67,15 @@ class _Drawing:
             return f"({self.value(axes[0] + inner, depth - 1)} @ {self.value(inner + axes[1], depth - 1)})"
         if kind < 0.4 and len(axes) < 2:
             whole = self.rng.choice([axes + self.rng.choice(others), self.rng.choice(others) + axes])
-            how, axis = self.rng.choice(["sum", "sum", "max", "mean", "min"]), int(bool(axes) and whole[0] == axes)
+            how, axis = (
+                self.rng.choice(["sum", "sum", "sum", "max", "max", "mean", "min", "prod", "var"]),
+                int(bool(axes) and whole[0] == axes),
+            )
             return f"{self.value(whole, depth - 1)}.{how}(axis={axis})"
-        if kind < 0.55:
+        if kind < 0.45 and axes:
+            form = self.rng.choice(_REARRANGED if "m" not in axes else _REARRANGED[:2])
+            return form.format(self.value(axes, depth - 1), self.rng.randrange(len(axes)))
+        if kind < 0.6:
             return self.rng.choice(_UNARY).format(self.value(axes, depth - 1))
         return self.rng.choice(_BINARY).format(self.value(axes, depth - 1), self.stretched(axes, depth - 1))
 
@@ -74,12 +84,20 @@ class _Drawing:
         axes, name = self.rng.choice(["i", "ic", "ic", "im", "c", ""]) if axes is None else axes, f"t{self.count}"
         self.write(f"{name} = {self.value(axes)} * 0.9")
         if axes[-1:] == "c" and self.rng.random() < 0.25:
-            self.write(self.rng.choice(["{0}[{0} < 0] = 0.5", "{0}[..., 0] = a", "{0}[..., ::2] *= b"]).format(name))
+            self.write(
+                self.rng.choice(
+                    ["{0}[{0} < 0] = 0.5", "{0}[..., 0] = a", "{0}[..., ::2] *= b", "{0}[-1] = {0}[0] * a"]
+                ).format(name)
+            )
         self.named.append((name, axes))
         return name, axes
 
     def update(self, name, axes):
-        forms = ["{0} += {1}"] * 3 + ["{0} = np.maximum({0}, {1})", "{0} = np.sin({0}) * {1}", "{0} *= np.cos({1})"]
+        forms = (
+            ["{0}[..., 1] *= np.cos({0}[..., 2] + np.sum({1}))"] * (axes == "ic")
+            + ["{0} += {1}"] * 3
+            + ["{0} = np.maximum({0}, {1})", "{0} = np.sin({0}) * {1}", "{0} *= np.cos({1})"]
+        )
         self.write(self.rng.choice(forms).format(name, self.value(axes)))
 
     def inside(self, head, axes, first=()):

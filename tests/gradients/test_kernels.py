@@ -200,3 +200,20 @@ def test_stencils_gather_their_gradients(backend, load):
     assert found == pytest.approx(np.vdot(ahead - behind, weights) / 2e-6, rel=1e-7)
     assert not km.vjp(kernel.function("y"), 0.7, x[:2], z[:2])[1](weights[:2])[2].any()
     assert not derived(kernel, "x z", "y").uses_float_atomics
+
+
+def test_overlapping_rows_and_every_kind_of_parameter(load):
+    module = load("""
+        #[struct]
+        class Settings:
+            gain: f64
+            turn: km.Vector[f64, 2]
+        #[kernel(over=N)]
+        def k[N, M](p: Settings, pair: tuple[f64, int], bias: Array[f64, M] | None, s: MutArray[f64, N, M]):
+            row = s[km.index()]
+            row[1:] = row[:-1] * p.gain
+            row[:-1] *= row[1:] + pair[0] * pair[1]
+            row[0] = km.load_vector(row, 1, 2)[1] * p.turn[1] + (0 if bias is None else bias[0])
+    """)
+    settings = module.Settings(0.7, km.Vector(0.2, 0.4))
+    km.testing.check_gradients(module.k.function(), settings, (0.3, 2), None, rng.normal(size=(2, 5)))

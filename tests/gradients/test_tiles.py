@@ -58,3 +58,20 @@ def test_attention(backend, load):
     p = scipy.special.softmax(np.where(np.tri(len(q)), q @ k.T, -np.inf), 1)
     by_scores = p * (weights @ v.T - (p * (weights @ v.T)).sum(1, keepdims=True))
     np.testing.assert_allclose(np.array(found, "f8"), [by_scores @ k, by_scores.T @ q, p.T @ weights], atol=0.02)
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=exhaustive)], indirect=True)
+def test_each_element_may_have_a_loop_and_an_array_of_its_own(backend, load):
+    f = load("""
+        #[device]
+        def repeated(x, times):
+            kept = km.local(f64, 2)
+            kept[:] = x
+            for j in range(times):
+                kept[j % 2] = math.sin(kept[0] * kept[1] + x)
+            return kept[0]
+        #[kernel(over=N, tile=8)]
+        def k[N](x: Array[f64, N, 3], y: MutArray[f64, N, 3], n: int = 5):
+            y[km.index()] = np.cumsum(np.vectorize(repeated)(x[km.index()], n), axis=0)
+    """).k.function("y")
+    km.testing.check_gradients(f, rng.normal(size=(11, 3)))

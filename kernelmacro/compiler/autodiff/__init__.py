@@ -26,7 +26,7 @@ from kernelmacro.compiler.autodiff.program.activity import Activity
 from kernelmacro.compiler.autodiff.program.building import built
 from kernelmacro.compiler.autodiff.program.needs import Needs
 from kernelmacro.compiler.autodiff.program.places import Places
-from kernelmacro.compiler.autodiff.program.steps import Write
+from kernelmacro.compiler.autodiff.program.steps import Fresh, Let, Write
 from kernelmacro.compiler.autodiff.recording import IsContended
 from kernelmacro.compiler.autodiff.reshaping import reshaped
 from kernelmacro.compiler.autodiff.reverse import Backward
@@ -104,7 +104,10 @@ def _differentiated(item: KernelItem, request: Request, derivation: Derivation, 
 
     def analysed(block: ir.Block) -> Needs:
         program = built(block, primal.function.parameters, span)
-        return Needs(Places(primal, program, layouts), Activity(program, inputs, outputs))
+        places = Places(primal, program, layouts)
+        made = (each for each in program.steps if isinstance(each, Fresh | Let) and places.is_in_a_point(each))
+        storage.of_points = {each.root if isinstance(each, Fresh) else each.target for each in made}
+        return Needs(places, Activity(program, inputs, outputs))
 
     needs = analysed(first)
     _require_order(needs, is_contended)

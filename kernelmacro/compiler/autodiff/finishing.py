@@ -11,13 +11,13 @@ from kernelmacro.compiler.autodiff.fusing import fused
 from kernelmacro.compiler.autodiff.program.steps import number_at, number_paths
 from kernelmacro.compiler.autodiff.pruning import pruned
 from kernelmacro.compiler.autodiff.storage import ADD, ALONE, ATOMIC, Storage, size_of
-from kernelmacro.compiler.autodiff.terms import ASSUMPTION, Term, Writer, is_inexact, refusal, thread_in_block
+from kernelmacro.compiler.autodiff.terms import ASSUMPTION, Term, Writer, blank, is_inexact, refusal, thread_in_block
 from kernelmacro.compiler.ir import walk
 from kernelmacro.compiler.ir.members import member_address
 from kernelmacro.compiler.passes.temporaries import with_temporaries_merged
 from kernelmacro.model.diagnostics import Span
 from kernelmacro.model.layout import layout
-from kernelmacro.model.types import BOOL
+from kernelmacro.model.types import BOOL, ScalarType
 
 _MOST_LOCAL = 500 * 1024  # bytes; a GPU's thread can have 512 KB
 
@@ -35,8 +35,11 @@ def finished(block: ir.Block, storage: Storage, span: Span, *, keeps_barriers: b
         message = f"the derivative needs {size:,} bytes of a thread's local memory, past the limit of {_MOST_LOCAL:,}"
         raise refusal(span, message, "use a scratch `MutArray` in place of the largest `km.local` array")
     zeroed = {*storage.zeroed, *(buffer for each, buffer in own.items() if each.part.source == "zeros")}
+    of_points = {*storage.of_points, *(buffer for each, buffer in own.items() if each.of in storage.of_points)}
+    for buffer in (each for each in buffers if each in of_points):
+        block = _in_each_point(block, buffer, storage, is_zeroed=buffer in zeroed)
     writer = Writer(span, storage.address)
-    for buffer in buffers:
+    for buffer in (each for each in buffers if each not in of_points):
         if traces and buffer.space == "shared":
             writer.intrinsic("declare_shared", [buffer, *buffer.shape], constants=[buffer.name])
         if buffer in zeroed:
@@ -54,6 +57,34 @@ def _floats_in_sweeps(block: ir.Block) -> set[ir.Var]:
 
 def buffers_in(block: ir.Block) -> list[ir.Buffer]:
     return list(dict.fromkeys(node for node in walk.nodes_in(block) if isinstance(node, ir.Buffer)))
+
+
+def _in_each_point(block: ir.Block, buffer: ir.Buffer, storage: Storage, *, is_zeroed: bool) -> ir.Block:
+    """A tile has only one of each buffer, so this becomes an array value."""
+
+    def own(body: ir.Block) -> ir.Block:
+        if buffer not in buffers_in(body):
+            return body
+        if not isinstance(number := buffer.type.element, ScalarType):
+            message = (
+                f"there is no derivative, as each element of this array expression makes the array `{buffer.name}`"
+            )
+            raise refusal(body[0].span, message, "let that array hold plain numbers")
+        writer = Writer(body[0].span, storage.address)
+        array = writer.cell(buffer.name, blank(ir.ArrayValue(number, shape=(buffer.count,))))
+        if is_zeroed:
+            with writer.looping(0, buffer.count) as at:
+                writer.set(ir.Load(array, at.expr, (), number), 0)
+
+        def moved(value: ir.Expr) -> ir.Expr:
+            return array if value is buffer else walk.map_children(value, moved)
+
+        return [*writer.block, *walk.map_statements(body, lambda each: walk.map_operands(each, moved))]
+
+    def further(inner: ir.Block) -> ir.Block:
+        return _in_each_point(inner, buffer, storage, is_zeroed=is_zeroed)
+
+    return [walk.map_blocks(each, own if isinstance(each, ir.Sweep) else further) for each in block]
 
 
 def _fill_with_zeros(writer: Writer, buffer: ir.Buffer) -> None:

@@ -16,11 +16,12 @@ from typing import Any
 from kernelmacro.compiler import ir
 from kernelmacro.compiler.autodiff.program.needs import Needs, Slice
 from kernelmacro.compiler.autodiff.program.overwrites import Tape
-from kernelmacro.compiler.autodiff.program.steps import Branch, Loop, Memory, Read, Sweep, Write
+from kernelmacro.compiler.autodiff.program.steps import Branch, Loop, Memory, Read, Step, Sweep, Write
 from kernelmacro.compiler.autodiff.replay import Replay
 from kernelmacro.compiler.autodiff.storage import Log, Storage
 from kernelmacro.compiler.autodiff.terms import Term, Writer, blank, plain, refusal, where
 from kernelmacro.compiler.ir import walk
+from kernelmacro.model.types import ScalarType
 
 IsContended = Callable[[Write], bool]  # whether the kernel itself makes that update atomic
 
@@ -59,6 +60,9 @@ class Recorder(Replay):
         yield
         vars(self).update(before)
 
+    def local(self, name: str, number: ScalarType, count: int, owner: Step) -> ir.Buffer:
+        return self.storage.local(name, number, count, is_of_points=self.places.is_in_a_point(owner))
+
     def _on_tape(self, read: Read, tape: Tape) -> ir.Load:
         number = read.memory.type
         if not tape.counters:
@@ -67,7 +71,7 @@ class Recorder(Replay):
         count, position = math.prod(most for _, most in tape.counters), Term(plain(0))
         for counter, most in tape.counters:
             position = position * most + self.current(counter)
-        buffer = ir.Buffer(f"{read.memory.root.name}_seen", ir.Pointer(number, writable=True), "local", count)
+        buffer = self.local(f"{read.memory.root.name}_seen", number, count, tape.owner)
         return ir.Load(self._tapes.setdefault(read, buffer), position.expr, (), number)
 
     def read(self, step: Read) -> None:

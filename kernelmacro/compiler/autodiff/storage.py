@@ -57,9 +57,13 @@ class Storage:
     def __init__(self, address: ScalarType) -> None:
         self.address = address
         self.companions: dict[Hashable, Companion] = {}
-        self.zeroed: dict[
-            ir.Expr, None
-        ] = {}  # those of the kernel's own buffers that may be read before they are written
+        self.zeroed: dict[ir.Expr, None] = {}  # the kernel's own buffers that may be read before they are written
+        self.of_points: set[ir.Expr] = set()  # the buffers that each point of a tile's sweep has for itself
+
+    def local(self, name: str, number: ScalarType, count: int, *, is_of_points: bool) -> ir.Buffer:
+        buffer = ir.Buffer(name, ir.Pointer(number, writable=True), "local", count)
+        self.of_points.update([buffer] * is_of_points)
+        return buffer
 
     def companion(self, key: Hashable, of: ir.Expr | None, element: Type, part: Part) -> Companion:
         if key not in self.companions:
@@ -107,7 +111,7 @@ class Log:
         self._links = storage.scratch(
             ("links", memory), memory, "links", I64 if memory.space == "argument" else I32, zeroed=True
         )
-        head = ir.Buffer(memory.root.name, ir.Pointer(I64, writable=True), "local", 1)
+        head = storage.local(memory.root.name, I64, 1, is_of_points=memory.root in storage.of_points)
         self._chains = storage.companion(("heads", memory), head, I64, Part((), (), "zeros", purpose="heads"))
         self._levels: dict[Hashable, int] = {}
         self._count = 0

@@ -65,7 +65,7 @@ def _with_definitions(statement: ir.Statement, single: set[ir.Var], before: ir.B
                 del before[position]
                 continue
         assigned.update(walk.targets(earlier))
-        memory_changed |= effects.may_change_memory(earlier)
+        memory_changed |= effects.may_change_memory(earlier) or isinstance(earlier, ir.Store)  # to an array value
 
     def expand(node: ir.Expr) -> ir.Expr:
         return definitions.get(node, node) if isinstance(node, ir.Var) else walk.map_children(node, expand)

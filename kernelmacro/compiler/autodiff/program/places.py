@@ -15,7 +15,7 @@ from kernelmacro.compiler import ir
 from kernelmacro.compiler.autodiff.prepare import Layout
 from kernelmacro.compiler.autodiff.program.integers import Coordinates, Integers
 from kernelmacro.compiler.autodiff.program.polynomials import Polynomial, constant, unknown
-from kernelmacro.compiler.autodiff.program.steps import BARRIER, Access, Body, Branch, Call, Loop, Program, Step
+from kernelmacro.compiler.autodiff.program.steps import BARRIER, Access, Body, Branch, Call, Loop, Program, Step, Sweep
 from kernelmacro.compiler.ir.intrinsics import Effect
 from kernelmacro.model.types import INT
 
@@ -174,6 +174,10 @@ class Places(Integers):
 
         follow(self.program.body, frozenset([None]))
         return found
+
+    def is_in_a_point(self, step: Step) -> bool:
+        """Whether it lies in a sweep of a tile, whose points run at once."""
+        return self.kernel.request.options.has_tiles and any(isinstance(x, Sweep) for x in self.program.parents(step))
 
     def common_loops(self, one: Step, other: Step) -> list[Loop]:
         return [

@@ -126,7 +126,7 @@ class Checkpoints:
             return lambda slot, offset: ir.Load(
                 rows.pointer, (first + slot.to(address) * count + offset).expr, (), number
             )
-        buffer = ir.Buffer(f"{variable.name}_at", ir.Pointer(number, writable=True), "local", count * self._slots)
+        buffer = back.local(f"{variable.name}_at", number, count * self._slots, self._loop)
         return lambda slot, offset: ir.Load(buffer, (slot.to(address) * count + offset).expr, (), number)
 
     def _move(self, slot: Term, *, saves: bool) -> None:
@@ -184,7 +184,7 @@ class Checkpoints:
             with writer.only_if(count > 0):
                 return stretch(Term(plain(0)), Term(plain(0)), count)
         top, first, end = writer.cell("top", 0), writer.cell("first", 0), writer.cell("end", count)
-        starts = ir.Load(ir.Buffer("starts", ir.Pointer(INT.sized, writable=True), "local", self._slots), top, (), INT)
+        starts = ir.Load(back.local("starts", INT.sized, self._slots, loop), top, (), INT)
         with writer.looping(0, count):  # each round goes back through at least one iteration
             with writer.repeating(Term(end) - first > self._slots - Term(top)):
                 next_first = writer.let(Term(first) + _split(writer, Term(end) - first, self._slots - 1 - Term(top)))
