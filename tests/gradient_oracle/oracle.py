@@ -71,7 +71,10 @@ class Oracle:
             moved = self(arguments | {name: arguments[name] + step * t for name, t in tangents.items()})
             return np.concatenate([each.ravel() for each in moved.values()])
 
-        behind, here, ahead = map(at, (-_STEP, 0, _STEP))
+        try:
+            behind, here, ahead = map(at, (-_STEP, 0, _STEP))
+        except ValueError:  # the sine of a number that has overflowed
+            return None
         slopes = (ahead - behind) / (2 * _STEP)
         is_smooth = abs(ahead + behind - 2 * here) / _STEP < 1e-3 * (1 + abs(slopes))
         return slopes if is_smooth.all() and abs(here).max() < 1e3 and abs(slopes).max() < 1e4 else None
