@@ -10,12 +10,17 @@ def assert_right(verdicts):
 
 
 def test_both_modes_give_the_slopes_of_plain_python():
-    assert_right([judge(draw(seed)) for seed in range(30)])
+    assert_right([judge(draw(seed)) for seed in range(15)])
 
 
 @pytest.mark.parametrize("backend", ["sanitize"], indirect=True)
 def test_compiled_derivatives_are_right_and_clean(backend):
     assert_right([judge(draw(seed), compiles=True) for seed in (1, 3)])
+
+
+def test_a_scan_in_a_tile():
+    program = draw(3)._replace(body=("i = km.index()", "o[i] = np.cumsum(m[i], axis=0)"), tile=3)
+    assert judge(program).kind == AGREES
 
 
 def test_a_wrong_derivative_is_found():

@@ -60,7 +60,8 @@ def test_attention(backend, load):
     np.testing.assert_allclose(np.array(found, "f8"), [by_scores @ k, by_scores.T @ q, p.T @ weights], atol=0.02)
 
 
-@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=exhaustive)], indirect=True)
+@exhaustive
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 def test_each_element_may_have_a_loop_and_an_array_of_its_own(backend, load):
     f = load("""
         #[device]
