@@ -52,7 +52,9 @@ def function_of(load, expressions, element):
 
 def in_python(expressions, names=(np, math, cmath, km, scipy)):
     known = {"np": np, "km": km, "n": 3} | {module.__name__: module for module in names}
-    return lambda x: [[eval(text, known, {"a": a, "b": b}) for text in expressions] for a, b in x]
+    return lambda x: [
+        [eval(text, known, {"x": x, "i": i, "a": a, "b": b}) for text in expressions] for i, (a, b) in enumerate(x)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,19 @@ def in_python(expressions, names=(np, math, cmath, km, scipy)):
 def test_derivatives_are_the_slopes_of_pythons_functions(load, expressions, element, points):
     f, reference = function_of(load, expressions, element), in_python(expressions)
     assert_slopes(f, lambda x: np.array(reference(x)), np.array(points), labels=expressions)
+
+
+OVERFLOWING = [
+    *["a / (1 + np.exp(-a)) * b", "np.reciprocal(1 + np.exp(a))", "(1 + np.exp(-a)) ** -2", "b / np.cosh(a) ** 2"],
+    *["a * np.tanh(np.log1p(np.exp(a)))", "b * np.exp(-np.exp(a))", "np.arctan(np.sinh(a))", "km.rsqrt(1 + np.exp(a))"],
+    *["(x[i] / (1 + np.exp(-x[i]))).sum()", "(1 + np.exp(a)) ** -1.5", "1 / np.exp(x[i]).sum()"],
+]
+
+
+def test_a_value_that_overflows_on_the_way_to_a_finite_result_spoils_no_derivative(load):
+    f, reference = function_of(load, OVERFLOWING, "f64"), in_python(OVERFLOWING)
+    points = np.array([[-800.0, 0.7], [800.0, 0.7], [0.3, 0.7]])
+    assert_slopes(f, lambda x: np.array(reference(x)), points, labels=OVERFLOWING)
 
 
 def test_every_operation_that_gives_a_float_has_a_rule():

@@ -76,3 +76,16 @@ def test_each_element_may_have_a_loop_and_an_array_of_its_own(backend, load):
             y[km.index()] = np.cumsum(np.vectorize(repeated)(x[km.index()], n), axis=0)
     """).k.function("y")
     km.testing.check_gradients(f, rng.normal(size=(11, 3)))
+
+
+def test_a_gate_far_below_zero_has_the_slope_zero(load):
+    f = load("""
+        #[kernel(over=(M, N), tile=(16, 16))]
+        def k[M, N, K](x: Array[f32, M, K], w: Array[f32, K, N], y: MutArray[f32, M, N]):
+            i, j = km.index()
+            gate = x[i] @ w[:, j]
+            y[i, j] = gate / (1 + np.exp(-gate))
+    """).k.function("y")
+    x, w = np.array([[-200, 1], [200, -2]], "f4"), np.eye(2, dtype="f4")
+    share = scipy.special.expit(x)
+    np.testing.assert_allclose(km.vjp(f, x, w)[1](np.ones_like(x))[0], share * (1 + x * (1 - share)), rtol=1e-5)

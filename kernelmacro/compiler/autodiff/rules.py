@@ -16,6 +16,12 @@ from kernelmacro.compiler.operations.table import OPERATIONS
 Current = Callable[[ir.Expr], ir.Expr]  # gives what holds a value in the code that is being written
 
 _NOT_IN_THE_TABLE = {DERIVED_AS: "0; d", "convert": "d", "copy": "d", "select": "0; where(x, d, 0); where(x, 0, d)"}
+# The operands that may be infinite while the result is not, as the divisor is in `1 / (1 + exp(1000))`.
+_LEVELS_OFF = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "tanh", "atan", "erf", "erfc", "rsqrt"), "x"),
+    **dict.fromkeys(("power", "atan2", "logaddexp", "logaddexp2"), "xy"),
+    "divide": "y",
+}
 _SHIFT = 12  # from where the asymptotic series of digamma has double precision
 _SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
 
@@ -94,11 +100,20 @@ class Rule:
         """Whether the derivative may be infinite or NaN, which would spoil even a change of zero."""
         return self.name != "select" and any(not isinstance(value, ir.Const) for value in self.reads(position))
 
-    def chooses(self, position: int) -> bool:
-        return "where" in self._names(position)
+    def levels_off(self, position: int) -> bool:
+        """Whether the slope is 0 where that operand has overflowed, however steep the operand is."""
+        return "xyz"[position] in _LEVELS_OFF.get(self.name, "")
+
+    def may_cut(self, position: int) -> bool:
+        """Whether a derivative of 0 may have to hide an infinite one that comes before it."""
+        return "where" in self._names(position) or self.levels_off(position)
 
     def forward(self, writer: Writer, position: int, tangent: ir.Expr, current: Current) -> Term:
-        found = self._evaluated(writer, self._forward[position], Term(tangent), current)
+        change = Term(tangent)
+        found = self._evaluated(writer, self._forward[position], change, current)
+        if self.levels_off(position):
+            slope = self._evaluated(writer, self._forward[position], Term(plain(1, change.type)), current)
+            found = where(~apply("isfinite", change) & (slope == 0), 0, found)
         return found.to(wide(self._values["r"].type))
 
     def backward(self, writer: Writer, position: int, adjoint: ir.Expr, current: Current) -> Term:

@@ -65,7 +65,7 @@ class Backward(Adjoints):
             if operand in self.activity:
                 share = rule.backward(self.writer, position, adjoint.value, self.current).expr
                 passed = Adjoint(share, adjoint.is_used, adjoint.is_suspect or rule.may_be_infinite(position))
-                self.add(operand, self.doubtful(passed.settled) if rule.chooses(position) else passed)
+                self.add(operand, self.doubtful(passed.settled) if rule.may_cut(position) else passed)
 
     def _read(self, step: Read) -> None:
         adjoint = self.take(step.target)

@@ -58,7 +58,7 @@ def _always_passes_on(back: Adjoints, loop: Loop) -> bool:
     """Whether each iteration uses all that it is given, so that no adjoint becomes zero on the way."""
     steps = [each for each in loop.body.steps if each in back.activity.steps]
     lets = [each for each in steps if isinstance(each, Let) and not _is_array(each.target)]
-    if any(each.bodies for each in steps) or any(x.rule.chooses(at) for x in lets for at, _ in x.rule.sources):
+    if any(each.bodies for each in steps) or any(x.rule.may_cut(at) for x in lets for at, _ in x.rule.sources):
         return False
     used = {operand for each in lets for _, operand in each.rule.sources}
     return all(each in used for each in loop.carried if each in back.activity)
