@@ -1,6 +1,6 @@
 """The benchmark's kernels are right, keep no check, and run in SIMD lanes on the host."""
 
-import runpy
+import importlib
 from functools import partial
 from pathlib import Path
 
@@ -17,11 +17,11 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize("name", ["twins", "scalars"])
 def test_results_and_lanes(monkeypatch, name):
     monkeypatch.syspath_prepend(ROOT)
-    benchmark = runpy.run_module("benchmarks.arrays")
-    module = km.load(benchmark["FOLDER"] / f"{name}.kpy")
-    for twin, inputs, expected in benchmark["workloads"](6):
+    benchmark = importlib.import_module("benchmarks.arrays")
+    module = km.load(benchmark.FOLDER / f"{name}.kpy")
+    for twin, inputs, expected in benchmark.workloads(6):
         kernel, out = getattr(module, twin), np.empty(expected.shape, "f4")
-        benchmark["check"](twin, partial(kernel, *inputs, out), out, expected)
+        benchmark.check(twin, partial(kernel, *inputs, out), out, expected)
         instance = kernel._family.instance({}, kernel.options, FIRST, CPU)
         assert "km::fail(" not in instance.source
         assert (f"{twin}_step" in instance.source) == (twin != "turn")

@@ -88,7 +88,9 @@ def test_every_operation_that_gives_a_float_has_a_rule():
     rows = (row for row in OPERATIONS.values() if not (row.derivative or row.complex_derivative))
     forms = ((row.name, form) for row in rows for kind, form in row.forms.items() if kind in "fc")
     tests = "less less_equal greater greater_equal equal not_equal isnan isinf isfinite signbit exponent"
-    assert {name for name, form in forms if not isinstance(form, Composed)} <= set(tests.split())
+    made_after_deriving = "either_minimum either_maximum flushing_exp flushing_exp2"  # by the tile compiler
+    found = {name for name, form in forms if not isinstance(form, Composed)}
+    assert found <= {*tests.split(), *made_after_deriving.split()}
 
 
 KINKS = {  # each with PyTorch's

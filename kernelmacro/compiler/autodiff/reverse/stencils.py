@@ -59,7 +59,7 @@ def stencil_of(needs: Needs, inputs: Collection[ir.Expr], changes_cotangents: Ca
     reads = [each for each in steps if isinstance(each, Read) and each in active]
     if not options.over or options.has_tiles or not is_plain or changes_cotangents():
         return found
-    if any(each.step != "1" or "*" in each.stop[:1] for each in axes_of(options.over)) or any(
+    if any(each.step != "1" or each.stop.startswith("*") for each in axes_of(options.over)) or any(
         program.writes.get(each.memory) for each in reads
     ):
         return found

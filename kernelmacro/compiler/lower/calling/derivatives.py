@@ -99,15 +99,8 @@ def _default(frame: Frame, item: FunctionItem | ExternItem, name: str) -> Value:
 
 
 def _plainly(frame: Frame, rule: FunctionItem, arguments: Sequence[Value]) -> Value:
-    """No rule applies inside a rule, so it may call the function that it belongs to."""
-    unit = frame.unit
-    outer = unit.request, unit.specialisations
-    unit.request = unit.request._replace(options=unit.options._replace(derived=None))
-    unit.specialisations = unit.specialisations_in_rules
-    try:
+    with frame.unit.in_a_rule():
         return call_function(frame, rule, arguments)
-    finally:
-        unit.request, unit.specialisations = outer
 
 
 def _members(value: Value) -> list[Value]:

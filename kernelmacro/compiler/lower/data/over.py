@@ -30,7 +30,7 @@ def axes_of(over: Formula | tuple[Formula, ...]) -> list[Axis]:
 
 
 def _axis(formula: Formula) -> Axis:
-    match ast.parse(formula, mode="eval").body:
+    match ast.parse(formula.lstrip("*"), mode="eval").body:
         case ast.Call(ast.Name("range"), [start, stop, *step]):
             return Axis(ast.unparse(start), ast.unparse(stop), ast.unparse(step[0]) if step else "1")
     return Axis("0", formula, "1")

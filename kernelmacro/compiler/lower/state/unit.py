@@ -83,6 +83,17 @@ class Unit:
         finally:
             self.loop_variables = outer
 
+    @contextmanager
+    def in_a_rule(self) -> Iterator[None]:
+        """No `#[derivative]` applies inside another, so one may call the function that it belongs to."""
+        outer = self.request, self.specialisations
+        self.request = self.request._replace(options=self.options._replace(derived=None))
+        self.specialisations = self.specialisations_in_rules
+        try:
+            yield
+        finally:
+            self.request, self.specialisations = outer
+
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that drops the diagnostics and the statements that have been counted since."""
         mark, count = self.diagnostics.mark(), self.statement_count

@@ -79,6 +79,7 @@ EXAMPLES = {
     "molecular_dynamics": lambda m: m.System(x := m.crystal(5)[0], 0 * x, m.crystal(5)[1]).run(1, 0.01),
     "monte_carlo": lambda m: m.prices(m.Option(dates=3), 40),
     "nbody": lambda m: m.simulate(*m.cloud(70), 2, 0.5),
+    "pendulum": lambda m: m.swing(0.8, 0.3, _floats(3), _floats(3, 2)),
     "quantised": lambda m: m.matmul_4_bit(*_halves((70, 64)), *m.pack(_floats(64, 9)), *_halves((70, 9))),
     "ray_tracer": lambda m: m.render(m.scene(), (0.1, 1.7, -5.2), np.zeros((12, 18, 3), "u1")),
     "reduce_and_scan": lambda m: m.scan(m.add, np.arange(300)),
