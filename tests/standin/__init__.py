@@ -24,7 +24,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from standin.tile_ptx import WATCHING
+from .tile_ptx import WATCHING
 
 HERE = Path(__file__).resolve().parent
 BUILDS = HERE.parents[1] / ".standin"
