@@ -32,7 +32,10 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="kernelmacro-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["KERNELMACRO_CACHE_DIR"] = folder.name
-    os.environ["PYCUDA_DISABLE_CACHE"] = "1"  # the stand-in must see PyCUDA's own kernels being compiled
+    # The stand-in must see PyCUDA's own kernels being compiled.
+    pycuda_cache = tempfile.TemporaryDirectory(prefix="kernelmacro-tests-")
+    config.add_cleanup(pycuda_cache.cleanup)
+    os.environ["PYCUDA_CACHE_DIR"] = pycuda_cache.name
     # Else `auto` would depend on whether an earlier test had loaded the stand-in driver.
     os.environ.setdefault("KERNELMACRO_BACKEND", "cpu")
     if not standin.has_gpu() and not standin.missing():

@@ -37,7 +37,7 @@ def test_a_cold_launch_uses_the_driver_s_compiler_and_a_warm_one_none(backend, d
 @on_cuda
 @with_pycuda
 def test_pycuda_with_its_own_cache_switched_off(backend, driver, script, tmp_path):
-    script("works()", KERNELMACRO_CACHE_DIR=str(tmp_path / "cache"))
+    script("works()", PYCUDA_DISABLE_CACHE="1", KERNELMACRO_CACHE_DIR=str(tmp_path / "cache"))
 
 
 @on_cuda
