@@ -60,7 +60,9 @@ def with_rule(
         return call()
     names = [parameter.name for parameter in item.signature.parameters]
     given = dict(zip(names, arguments, strict=False)) | keywords
-    partials = _plainly(frame, rule, [given[name] if name in given else _default(frame, item, name) for name in names])
+    passed = [given[name] if name in given else _default(frame, item, name) for name in names]
+    with unit.in_a_rule():
+        partials = call_function(frame, rule, passed)
     if not isinstance(partials, Tuple) or len(partials.items) != len(names):
         message = f"`{rule.name}` must give a tuple with an item for each parameter of `{item.name}`"
         raise NotUsable(f"{message}, not {describe(partials)}", "give `None` for one that has no derivative")
@@ -96,11 +98,6 @@ def _default(frame: Frame, item: FunctionItem | ExternItem, name: str) -> Value:
     elif default := next(each.default for each in item.signature.parameters if each.name == name):
         return lift(frame, default[0])
     raise NotUsable(f"`{item.name}` needs the argument `{name}`", "pass it")
-
-
-def _plainly(frame: Frame, rule: FunctionItem, arguments: Sequence[Value]) -> Value:
-    with frame.unit.in_a_rule():
-        return call_function(frame, rule, arguments)
 
 
 def _members(value: Value) -> list[Value]:
